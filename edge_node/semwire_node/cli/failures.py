@@ -1,0 +1,20 @@
+"""How a command ends when it cannot go on: one line, and no traceback for a user's mistake."""
+
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+
+from semwire.errors import SemwireError
+
+
+def run_command(command: Callable[[Namespace], None], args: Namespace) -> int:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        command(args)
+    except (SemwireError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""The joint graph of pixels and points, kept up to date as they arrive."""

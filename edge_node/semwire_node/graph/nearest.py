@@ -1,0 +1,189 @@
+"""The k nearest points of every pixel, and the pixels of every point.
+
+Invariants:
+- `points[pixel]` is sorted by distance, then by the point's (y, x); -1 pads it.
+- `worst2[pixel]` is the squared distance a point must not exceed to enter that list.
+- `radius2[cell]` is the largest `worst2` in a square cell of pixels.
+
+The pixels that list a point are star-shaped around it, so a flood over cells from the point finds
+them all. One pixel of slack covers the gap between the continuous shape and the lattice.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.arrays import inlined, kernel
+from semwire_node.graph.dirty import DirtySet, mark
+
+CELL = 8
+UNLIMITED = (1 << 31) - 1
+
+
+class Nearest(NamedTuple):
+    points: np.ndarray
+    worst2: np.ndarray
+    radius2: np.ndarray
+    queue: np.ndarray
+    queued: np.ndarray
+    height: int
+    width: int
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int], k: int, reach2: int) -> "Nearest":
+        pixels, cells = shape[0] * shape[1], -(-shape[0] // CELL) * -(-shape[1] // CELL)
+        return cls(
+            np.full((pixels, k), -1, np.int32),
+            np.full(pixels, reach2, np.int32),
+            np.full(cells, reach2, np.int32),
+            np.zeros(cells, np.int32),
+            np.zeros(cells, np.bool_),
+            *shape,
+        )
+
+
+@kernel
+def _flood(
+    radius2: np.ndarray, queue: np.ndarray, queued: np.ndarray, columns: int, y: int, x: int
+) -> np.ndarray:
+    """The cells that may hold a pixel to which (y, x) is among the nearest."""
+    rows = len(radius2) // columns
+    queue[0] = y // CELL * columns + x // CELL
+    queued[queue[0]] = True
+    found, done = 1, 0
+    while done < found:
+        row, column = divmod(np.uint32(queue[done]), np.uint32(columns))
+        done += 1
+        for dr, dc in ((-1, 0), (0, -1), (0, 1), (1, 0)):
+            r, c = np.int64(row) + dr, np.int64(column) + dc
+            if 0 <= r < rows and 0 <= c < columns and not queued[r * columns + c]:
+                dy = max(0.0, abs(y + 0.5 - (r + 0.5) * CELL) - CELL / 2)
+                dx = max(0.0, abs(x + 0.5 - (c + 0.5) * CELL) - CELL / 2)
+                if np.sqrt(dy * dy + dx * dx) <= np.sqrt(radius2[r * columns + c]) + 1:
+                    queue[found] = r * columns + c
+                    queued[queue[found]] = True
+                    found += 1
+    for cell in queue[:found]:
+        queued[cell] = False
+    return queue[:found]
+
+
+@inlined
+def _distance2(yx: np.ndarray, point: int, y: int, x: int) -> int:
+    return (yx[point, 0] - y) ** 2 + (yx[point, 1] - x) ** 2
+
+
+@inlined
+def _precedes(yx: np.ndarray, point: int, distance2: int, other: int, y: int, x: int) -> bool:
+    if other < 0:
+        return True
+    other2 = _distance2(yx, other, y, x)
+    if distance2 != other2:
+        return distance2 < other2
+    return (yx[point, 0], yx[point, 1]) < (yx[other, 0], yx[other, 1])
+
+
+@kernel
+def insert(
+    nearest: Nearest,
+    yx: np.ndarray,
+    fresh: np.ndarray,
+    scanned: np.ndarray,
+    dirty_pixels: DirtySet,
+    dirty_points: DirtySet,
+    budget: int,
+) -> tuple[np.ndarray, int]:
+    """Insert points from `fresh` until `budget` pixels have been looked at.
+
+    Marks the scanned pixels whose list changed and the points that lost one. Returns, for each point
+    inserted, the point that was nearest to it, and the number of pixels looked at.
+    """
+    lists, worst2, radius2, queue, queued, height, width = nearest
+    pixel_flags, pixel_order, pixel_size = dirty_pixels
+    point_flags, point_order, point_size = dirty_points
+    columns, last = -(-width // CELL), lists.shape[1] - 1
+    near = np.empty(len(fresh), np.int32)
+    spent = 0
+    for n, point in enumerate(fresh):
+        if spent >= budget:
+            return near[:n], spent
+        py, px = yx[point, 0], yx[point, 1]
+        near[n] = lists[py * width + px, 0]
+        for cell in _flood(radius2, queue, queued, columns, py, px):
+            top, left, largest = cell // columns * CELL, cell % columns * CELL, 0
+            spent += CELL * CELL
+            for y in range(top, min(top + CELL, height)):
+                for x in range(left, min(left + CELL, width)):
+                    pixel = np.uint64(y * width + x)
+                    distance2 = (y - py) ** 2 + (x - px) ** 2
+                    if distance2 < worst2[pixel] or (
+                        distance2 == worst2[pixel] and _precedes(yx, point, distance2, lists[pixel, last], y, x)
+                    ):
+                        if scanned[pixel]:
+                            mark(pixel_flags, pixel_order, pixel_size, pixel)
+                            if lists[pixel, last] >= 0:
+                                mark(point_flags, point_order, point_size, lists[pixel, last])
+                        slot = last
+                        while slot > 0 and _precedes(yx, point, distance2, lists[pixel, slot - 1], y, x):
+                            lists[pixel, slot] = lists[pixel, slot - 1]
+                            slot -= 1
+                        lists[pixel, slot] = point
+                        if lists[pixel, last] >= 0:
+                            worst2[pixel] = _distance2(yx, lists[pixel, last], y, x)
+                    largest = max(largest, worst2[pixel])
+            radius2[cell] = largest
+    return near, spent
+
+
+@kernel
+def pixels_of(
+    nearest: Nearest, yx: np.ndarray, points: np.ndarray, scanned: np.ndarray, budget: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scanned pixels that list each of `points`, as (row starts, pixels).
+
+    Stops after the point at which `budget` pixels have been looked at, so there may be fewer rows.
+    """
+    lists, worst2, radius2, queue, queued, height, width = nearest
+    columns = -(-width // CELL)
+    starts = np.zeros(len(points) + 1, np.int64)
+    found = np.empty(4096, np.int32)
+    end, spent = 0, 0
+    for n, point in enumerate(points):
+        if spent >= budget:
+            return starts[: n + 1], found[:end]
+        py, px = yx[point, 0], yx[point, 1]
+        cells = _flood(radius2, queue, queued, columns, py, px)
+        spent += len(cells) * CELL * CELL
+        if end + len(cells) * CELL * CELL > len(found):
+            found = np.concatenate((found[:end], np.empty(end + len(cells) * CELL * CELL, np.int32)))
+        end = _collect(lists, worst2, scanned, cells, height, width, point, py, px, found, end)
+        starts[n + 1] = end
+    return starts, found[:end]
+
+
+@kernel
+def _collect(
+    lists: np.ndarray,
+    worst2: np.ndarray,
+    scanned: np.ndarray,
+    cells: np.ndarray,
+    height: int,
+    width: int,
+    point: int,
+    py: int,
+    px: int,
+    found: np.ndarray,
+    end: int,
+) -> int:
+    columns = -(-width // CELL)
+    for cell in cells:
+        top, left = cell // columns * CELL, cell % columns * CELL
+        for y in range(top, min(top + CELL, height)):
+            for x in range(left, min(left + CELL, width)):
+                pixel = np.uint64(y * width + x)
+                if (y - py) ** 2 + (x - px) ** 2 <= worst2[pixel] and scanned[pixel]:
+                    for slot in range(lists.shape[1]):
+                        if lists[pixel, slot] == point:
+                            found[end] = pixel
+                            end += 1
+    return end

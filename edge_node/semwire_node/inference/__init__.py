@@ -1,0 +1,1 @@
+"""Bundles, and running their ONNX blocks on whatever has changed."""

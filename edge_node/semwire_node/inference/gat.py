@@ -1,0 +1,187 @@
+"""A trained GAT, run only where its input changed.
+
+Each layer's input is cached for every node. An update grows one dirty set by a hop per layer and
+recomputes just that, which gives what a pass over the whole graph would.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire.errors import InputError
+from semwire.messages import EnergyAxis, Phase, StartRun
+from semwire_node.arrays import Work, kernel, slices
+from semwire_node.graph.joint import JointGraph, Rows
+from semwire_node.inference import tables
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.channels import ChannelMap, match_channels
+from semwire_node.inference.inputs import Batch, FieldInputs
+
+# The gathered values of one call stay in a core's second-level cache.
+_SCRATCH_FLOATS = 1 << 17
+_SLICE_SPECTRA = 128
+_SLICE_PIXELS = 1 << 16
+
+
+class Patch(NamedTuple):
+    """New labels, and their probabilities, for some pixels."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+
+
+class GatModel:
+    """A trained bundle, fitted to one run's channels."""
+
+    def __init__(self, bundle: Bundle, start: StartRun) -> None:
+        self.bundle = bundle
+        self.network = network = bundle.manifest.network
+        if start.kind != network.kind:
+            raise InputError("model_mismatch", f"the run has {start.kind} but the model needs {network.kind}")
+        self.channels: ChannelMap = match_channels(start.channels, network.channels)
+        self.classes = tuple(Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes))
+        self.notes: tuple[str, ...] = ()
+        if start.beam_kv and network.beam_kv and abs(start.beam_kv - network.beam_kv) > 0.1 * network.beam_kv:
+            self.notes = (
+                f"run {start.run} uses {start.beam_kv:g} kV but the model was trained at {network.beam_kv:g} kV; "
+                "line ratios differ, so labels may be wrong",
+            )
+
+    @staticmethod
+    def example_run(bundle: Bundle) -> tuple[EnergyAxis | tuple[str, ...], str, int]:
+        """The point channels, their kind and the number of image channels of a run that fits."""
+        network = bundle.manifest.network
+        return network.channels, network.kind, len(network.image_scale)
+
+    def check_tile(self, image: np.ndarray) -> None:
+        if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
+            raise InputError("model_mismatch", f"tile has {have} channels but the model needs {want}")
+        if image.dtype.kind == "f" and not -0.5 <= image.min() <= image.max() <= 1.5:
+            raise InputError(
+                "model_mismatch",
+                f"tile spans {image.min():g} to {image.max():g} but a trained model reads float32 pixels as "
+                "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
+            )
+
+    def segmenter(self, inputs: FieldInputs) -> "GatSegmenter":
+        return GatSegmenter(self, inputs)
+
+
+class GatSegmenter:
+    def __init__(self, model: GatModel, inputs: FieldInputs) -> None:
+        self._model = model
+        self._inputs = inputs
+        self._blocks = blocks = model.bundle
+        self._last = model.network.layers - 1
+        self.graph = JointGraph(inputs.shape, blocks.manifest.graph)
+        self._offset = np.array(model.network.image_offset, np.float32)
+        self._scale = np.array(model.network.image_scale, np.float32)
+        self._states = []
+        for layer in range(self._last + 1):
+            (_, _, width), (heads, _, _), *_ = blocks[f"layer{layer}_pixels"].input_shapes
+            pixel_width = width if layer else len(self._scale)
+            self._states.append(tables.States.empty(self.graph.pixels, pixel_width, width, 2 * heads))
+        widest = max(states.point_values.shape[1] for states in self._states)
+        self._scratch = np.empty(max(_SCRATCH_FLOATS, 64 * 64 * widest), np.float32)
+
+    def update(self, batch: Batch, patches: list[Patch]) -> Work:
+        graph = self.graph
+        self._states = [states.with_room(len(batch.yx)) for states in self._states]
+        known = len(graph.yx)
+        yield from graph.extend(batch.yx)
+        yield from self._embed_points(batch.points)
+        for window in batch.windows:
+            pixels = graph.scan(window)
+            yield from self._embed_pixels(pixels)
+            yield from graph.spread(pixels, batch.points[:0])
+        # A new point's neighbours are dirty already, for their edges changed.
+        yield from graph.spread(batch.points[:0], batch.points[batch.points < known])
+        spread_pixels = spread_points = 0
+        whole = False
+        for layer in range(self._last + 1):
+            pixels, points = graph.dirty_pixels.members, graph.dirty_points.members
+            if not whole and 2 * len(pixels) > graph.pixels:
+                graph.soil()
+                whole = True
+            elif not whole and layer:
+                frontier = pixels[spread_pixels:], points[spread_points:]
+                yield from graph.spread(*frontier, to_points=layer < self._last)
+                spread_pixels, spread_points = len(pixels), len(points)
+            yield from self._update_pixels(layer, graph.dirty_pixels.members, patches)
+            if layer < self._last:
+                for rows in graph.point_rows(graph.dirty_points.members):
+                    yield from self._update_points(layer, rows)
+        graph.clean()
+
+    def logits(self, pixels: np.ndarray) -> np.ndarray:
+        """(n, classes) logits of scanned pixels. They are not cached, so this runs the last layer."""
+        parts = slices(pixels.astype(np.int32), self._slice(self._last, 9 + self.graph.settings.k))
+        return np.concatenate([self._run_pixels(self._last, part)[2].T for part in parts])
+
+    def _slice(self, layer: int, slots: int) -> int:
+        return len(self._scratch) // (slots * self._states[layer].point_values.shape[1])
+
+    def _embed_points(self, points: np.ndarray) -> Work:
+        for part in slices(points, _SLICE_SPECTRA):
+            embedded = self._blocks["embedding"](self._inputs.data.read(part, self._model.channels))[0]
+            tables.store(self._states[0], True, part, *self._blocks["points_in"](embedded))
+            yield 100 * len(part)
+
+    def _embed_pixels(self, pixels: np.ndarray) -> Work:
+        image = self._inputs.image.reshape(self.graph.pixels, -1)
+        for part in slices(pixels, _SLICE_PIXELS):
+            values = (image[part] - self._offset) * self._scale
+            tables.store(self._states[0], False, part, values, *self._blocks["pixels_in"](values))
+            yield len(part) // 4
+
+    def _run_pixels(self, layer: int, pixels: np.ndarray) -> list[np.ndarray]:
+        inputs = tables.gather(self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch)
+        return self._blocks[f"layer{layer}_pixels"](*inputs)
+
+    def _update_pixels(self, layer: int, pixels: np.ndarray, patches: list[Patch]) -> Work:
+        for part in slices(pixels, self._slice(layer, 9 + self.graph.settings.k)):
+            outputs = self._run_pixels(layer, part)
+            if layer < self._last:
+                tables.store(self._states[layer + 1], False, part, *outputs)
+            else:
+                labels, confidence, _ = outputs
+                patches.append(_patch(part, labels, confidence, self.graph.nearest.points))
+            yield 2 * len(part)
+
+    def _update_points(self, layer: int, rows: Rows) -> Work:
+        first, targets, sources, lengths = tables.chunked(rows.starts, rows.sources, rows.lengths)
+        pools, masses = [], []
+        step = self._slice(layer, tables.CHUNK)
+        for start in range(0, len(targets), step):
+            span = slice(start, start + step)
+            table = np.ascontiguousarray(sources[:, span]), np.ascontiguousarray(lengths[:, span])
+            inputs = tables.gather(self._states[layer], targets[span], *table, self._scratch)
+            pool, mass = self._blocks[f"layer{layer}_chunks"](*inputs)
+            pools.append(pool)
+            masses.append(mass)
+            yield 3 * len(pool)
+        pool, mass = np.concatenate(pools), np.concatenate(masses, axis=2)
+        for group in _similar_lengths(first):
+            outputs = self._blocks[f"layer{layer}_merge"](*tables.padded(first, group, pool, mass))
+            tables.store(self._states[layer + 1], True, rows.targets[group], *outputs)
+        yield len(targets)
+
+
+def _similar_lengths(first: np.ndarray) -> list[np.ndarray]:
+    """Groups of rows that can be padded to one length at little cost."""
+    chunks = first[1:] - first[:-1]
+    if chunks.max() * len(chunks) <= 4 * first[-1]:
+        return [np.arange(len(chunks))]
+    magnitude = np.frexp(chunks)[1] // 2
+    return [np.flatnonzero(magnitude == value) for value in np.unique(magnitude)]
+
+
+@kernel
+def _patch(pixels: np.ndarray, labels: np.ndarray, confidence: np.ndarray, nearest: np.ndarray) -> Patch:
+    patch = Patch(pixels.copy(), labels.astype(np.int16), confidence.copy())
+    for n, pixel in enumerate(pixels):
+        # A grey level alone is no evidence of a class.
+        if nearest[pixel, 0] < 0:
+            patch.labels[n], patch.confidence[n] = -1, 0
+    return patch

@@ -1,0 +1,1 @@
+"""Sources of tiles and points: stored maps and a simulated SEM. They are ordinary clients."""

@@ -1,0 +1,68 @@
+"""Simulated EDS: Poisson spectra of the minerals under the beam."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from semwire.messages import EnergyAxis
+from semwire_node.arrays import kernel
+from semwire_node.instruments.specimen import Measure
+from semwire_node.materials import xray
+
+_GUIDE = 4096
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    axis: EnergyAxis = EnergyAxis(0.0, 0.01, 3000)  # noqa: RUF009
+    beam_kv: float = 25.0
+    counts: float = 1000.0
+    """The mean number of photons in a spectrum."""
+    spill: float = 0.2
+    """The share of photons that come from the four neighbouring pixels."""
+    detector: xray.Detector = xray.Detector()  # noqa: RUF009
+    miscalibration_kev: float = 0.0
+    """Every peak appears this much too high."""
+
+
+def simulated_eds(phases: np.ndarray, formulas: Sequence[str], acquisition: Acquisition) -> Measure:
+    """A detector over `phases`, an (h, w) map of indices into `formulas`."""
+    axis = acquisition.axis
+    true_axis = EnergyAxis(axis.offset_kev - acquisition.miscalibration_kev, axis.step_kev, axis.count)
+    spectra = [xray.spectrum(formula, true_axis, acquisition.beam_kv, acquisition.detector) for formula in formulas]
+    cumulative = np.cumsum(spectra, axis=1)
+    cumulative[:, -1] = 1
+    guide = np.array([row.searchsorted(np.arange(_GUIDE) / _GUIDE) for row in cumulative], np.int32)
+    around = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
+    shares = np.array([1 - acquisition.spill] + [acquisition.spill / 4] * 4)
+
+    def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        sources = np.clip(yx[:, None] + around, 0, np.array(phases.shape) - 1)
+        photons = rng.poisson(acquisition.counts * shares, (len(yx), len(shares)))
+        counts = np.zeros((len(yx), axis.count), np.uint16 if acquisition.counts < 50_000 else np.uint32)
+        _detect(phases[sources[..., 0], sources[..., 1]].astype(np.int64), photons, cumulative, guide, rng, counts)
+        return counts
+
+    return measure
+
+
+@kernel
+def _detect(
+    phases: np.ndarray,
+    photons: np.ndarray,
+    cumulative: np.ndarray,
+    guide: np.ndarray,
+    rng: np.random.Generator,
+    counts: np.ndarray,
+) -> None:
+    """Draw each photon's channel; at a TIMA's dose that is several times cheaper than each channel's count."""
+    for n in range(len(phases)):
+        for source in range(phases.shape[1]):
+            phase = phases[n, source]
+            for _ in range(photons[n, source]):
+                draw = rng.random()
+                channel = guide[phase, int(draw * _GUIDE)]
+                while cumulative[phase, channel] <= draw:
+                    channel += 1
+                counts[n, channel] += 1

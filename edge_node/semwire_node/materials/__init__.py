@@ -1,0 +1,1 @@
+"""Minerals, and the X-ray spectra and grey levels that follow from their formulas."""

@@ -1,0 +1,104 @@
+"""Pictures of maps and of scores."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from semwire.messages import Phase
+from semwire.mirror import Result
+from semwire_node.instruments.specimen import Specimen
+from semwire_node.reports.evaluation import OURS, Evaluation
+from semwire_node.reports.scores import Scores
+
+_LEGEND_ROWS = 18
+# Names come from users; a dollar sign in one is not mathematics.
+_plain_text = matplotlib.rc_context({"text.parse_math": False})
+
+
+def colour(labels: np.ndarray, classes: dict[int, Phase]) -> np.ndarray:
+    """(h, w, 3) uint8; pixels with no evidence are white."""
+    palette = np.full((max(classes, default=0) + 2, 3), 255, np.uint8)
+    for phase in classes.values():
+        palette[phase.id] = np.round(np.multiply(to_rgb(phase.color), 255))
+    return palette[labels]
+
+
+def areas(result: Result) -> dict[int, int]:
+    """Pixels of each class."""
+    counts = np.bincount(result.labels.ravel() + 1, minlength=max(result.classes, default=0) + 2)
+    return {key: int(counts[key + 1]) for key in result.classes}
+
+
+@_plain_text
+def save_map(path: Path, specimen: Specimen, result: Result) -> None:
+    height, width = specimen.shape
+    figure = Figure((15, min(9, max(4.6, 1.2 + 4 * height / width))), dpi=110, layout="compressed")
+    left, middle, right = figure.subplots(1, 3)
+    grey = specimen.image.reshape(height, width, -1).mean(axis=2)
+    low, high = np.percentile(grey, [0.5, 99.5])
+    left.imshow(grey, cmap="gray", vmin=low, vmax=high)
+    left.set_title("Image")
+    middle.imshow(colour(result.labels, result.classes), interpolation="nearest")
+    middle.set_title(f"Map from {result.points:,} points ({result.measured.mean():.1%} of pixels)")
+    shown = right.imshow(result.confidence, cmap="cividis", vmin=0, vmax=1)
+    right.set_title("Confidence")
+    figure.colorbar(shown, ax=right)
+    for axes in (left, middle, right):
+        axes.set_axis_off()
+    largest = sorted(((pixels, key) for key, pixels in areas(result).items() if pixels), reverse=True)
+    handles = [
+        Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / grey.size:.2%}")
+        for pixels, key in largest[:_LEGEND_ROWS]
+    ]
+    if len(largest) > _LEGEND_ROWS:
+        handles.append(Patch(color="none", label=f"and {len(largest) - _LEGEND_ROWS} more"))
+    figure.legend(handles=handles, loc="outside right center", frameon=False, fontsize=9)
+    figure.suptitle("; ".join((specimen.name, *specimen.notes[:2])))
+    figure.savefig(path, bbox_inches="tight")
+
+
+@_plain_text
+def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
+    figure = Figure((16, 4.6 * len(evaluations)), dpi=100, layout="constrained")
+    for row, evaluation in zip(figure.subfigures(len(evaluations), squeeze=False)[:, 0], evaluations, strict=True):
+        simulated = [note for note in evaluation.notes if "simulated" in note]
+        row.suptitle("; ".join([f"{evaluation.specimen}, model {evaluation.model}", *simulated]))
+        errors, means, matrix = row.subplots(1, 3)
+        trials = sorted(evaluation.trials, key=lambda trial: trial.fraction)
+        percent = [100 * trial.fraction for trial in trials]
+        for method in trials[0].scores:
+            errors.plot(percent, [100 * trial.scores[method].error for trial in trials], "o-", label=method)
+        for name in trials[0].scores[OURS].macro():
+            means.plot(percent, [trial.scores[OURS].macro()[name] for trial in trials], "o-", label=name)
+        for axes, label in ((errors, "pixel error, %"), (means, "mean over classes")):
+            axes.set(xscale="log", xlabel=f"{evaluation.sampling} points, % of pixels", ylabel=label, ylim=0)
+            axes.set_xticks(percent, [f"{value:g}" for value in percent])
+            axes.minorticks_off()
+            axes.grid(alpha=0.3)
+            axes.legend()
+        middle = trials[len(trials) // 2]
+        _draw_confusion(matrix, middle.scores[OURS])
+        matrix.set_title(f"% of each class, at {middle.fraction:.1%} points", fontsize=10)
+    figure.savefig(path)
+
+
+def _draw_confusion(axes: Axes, scores: Scores) -> None:
+    sizes = scores.confusion.sum(axis=0) + scores.confusion.sum(axis=1)
+    largest = np.argsort(-sizes)[:12]
+    shares = 100 * scores.confusion / np.maximum(scores.confusion.sum(axis=1, keepdims=True), 1)
+    shares = shares[np.ix_(largest, largest)]
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    names = [scores.names[i] for i in largest]
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize=8)
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set(xlabel="map", ylabel="reference")
+    for (row, column), share in np.ndenumerate(shares):
+        if share >= 0.5:
+            ink = "white" if share > 60 else "black"
+            axes.text(column, row, f"{share:.0f}", ha="center", va="center", fontsize=7, color=ink)

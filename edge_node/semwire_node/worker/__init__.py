@@ -1,0 +1,1 @@
+"""The engine behind a socket: flow control, subscribers and queries."""

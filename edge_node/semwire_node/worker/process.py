@@ -1,0 +1,30 @@
+"""A worker in a process of its own, for commands that need one only while they run."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from semwire.errors import WorkerError
+
+
+@dataclass(frozen=True)
+class WorkerProcess:
+    endpoint: str
+    process: subprocess.Popen[str]
+
+
+@contextmanager
+def spawn_worker(*options: str, endpoint: str = "tcp://127.0.0.1:*") -> Iterator[WorkerProcess]:
+    """Run `semwire serve` with these options, by default on a free port."""
+    command = [sys.executable, "-m", "semwire_node.cli", "serve", "--endpoint", endpoint, "--until-eof", *options]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        try:
+            if not (ready := re.search(r"tcp://\S+", process.stdout.readline())):
+                raise WorkerError("no_worker", "the worker did not start; its reason is above")
+            yield WorkerProcess(ready[0], process)
+        finally:
+            process.terminate()

@@ -1,0 +1,53 @@
+"""A training run on disk: its best weights, and all that is needed to resume it."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from semwire.errors import InputError
+from semwire.messages import Channels
+from semwire_exporter.config import Config
+from semwire_node.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+class DataFacts(Settings):
+    """What the training data decided, and the bundle must record."""
+
+    channels: Channels
+    classes: tuple[str, ...]
+    beam_kv: float | None
+    image_offset: tuple[float, ...]
+    image_scale: tuple[float, ...]
+    trained_on: str
+
+
+class Checkpoint(Settings):
+    format_version: int = FORMAT_VERSION
+    config: Config
+    data: DataFacts
+    step: int
+    weights: dict[str, Any]
+    optimizer: dict[str, Any]
+    best_error: float
+    best_weights: dict[str, Any]
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".part")
+    torch.save(checkpoint.model_dump(), draft)
+    draft.replace(path)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+        saved = None
+    if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
+        raise InputError("bad_file", f"{path} is not a version {FORMAT_VERSION} checkpoint of `semwire-export train`")
+    return Checkpoint.parse(saved, path)

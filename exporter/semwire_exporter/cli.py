@@ -1,0 +1,36 @@
+"""The `semwire-export` command."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from semwire_exporter.config import Config
+from semwire_exporter.convert import convert_checkpoint
+from semwire_exporter.training import train
+from semwire_node.cli.failures import run_command
+
+
+def _train(args: Namespace) -> None:
+    state = train(Config.from_toml(args.config), args.data or args.config.parent, args.out, args.resume)
+    print(f"wrote {args.out}; its best weights have a held-out error of {state.best_error:.2%}")
+
+
+def _convert(args: Namespace) -> None:
+    difference = convert_checkpoint(args.checkpoint, args.out)
+    print(f"wrote {args.out}; its logits are within {difference:.1e} of torch's")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = ArgumentParser(prog="semwire-export", description="Train a model and turn it into a bundle.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    training = commands.add_parser("train", help="train from a TOML file")
+    training.add_argument("config", type=Path, metavar="CONFIG")
+    training.add_argument("--out", type=Path, required=True, metavar="CHECKPOINT")
+    training.add_argument("--data", type=Path, metavar="DIR", help="where the maps are; default: beside CONFIG")
+    training.add_argument("--resume", action="store_true", help="go on from the checkpoint at --out")
+    training.set_defaults(run=_train)
+    converting = commands.add_parser("convert", help="write a checkpoint as a bundle, checked against torch")
+    converting.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
+    converting.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    converting.set_defaults(run=_convert)
+    args = parser.parse_args(argv)
+    return run_command(args.run, args)

@@ -1,0 +1,70 @@
+"""The training file. docs/training.md explains each key."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from semwire.messages import Channels
+from semwire_node.graph.joint import GraphSettings
+from semwire_node.instruments.simulator import Recipe
+from semwire_node.settings import Settings
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class ModelSize(Settings):
+    type: Literal["gat"] = "gat"
+    layers: PositiveInt = 3
+    channels: PositiveInt = 16
+    heads: PositiveInt = 2
+    embedding: PositiveInt = 64
+
+
+class Schedule(Settings):
+    steps: PositiveInt = 3000
+    crops: PositiveInt = 4
+    crop_px: Annotated[int, Field(ge=8)] = 40
+    learning_rate: PositiveFloat = 0.006
+    max_fraction: Share = 0.7
+    held_out: Share = 0.15
+    validate_every: PositiveInt = 250
+
+
+class Augment(Settings):
+    brightness: NonNegativeFloat = 0.3
+    contrast: NonNegativeFloat = 0.2
+    channel_gain: NonNegativeFloat = 0.1
+    calibration_kev: NonNegativeFloat = 0.02
+    least_dose: Annotated[float, Field(gt=0, le=1)] = 0.3
+
+
+class MapFile(Settings):
+    file: str
+    offset: tuple[int, int] = (0, 0)
+
+
+class Simulated(Settings):
+    specimens: PositiveInt = 24
+    side_px: Annotated[int, Field(ge=32)] = 256
+    counts: PositiveFloat = 2000.0
+    beam_kv: PositiveFloat = 25.0
+    common: Annotated[tuple[str, ...], Field(min_length=2)] = Recipe.common
+    rare: tuple[str, ...] = Recipe.rare
+
+
+class Config(Settings):
+    name: str
+    seed: NonNegativeInt = 0
+    channels: Channels | None = None
+    model: ModelSize = ModelSize()
+    graph: GraphSettings = GraphSettings()
+    training: Schedule = Schedule()
+    augment: Augment = Augment()
+    maps: tuple[MapFile, ...] = ()
+    simulated: Simulated | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "Config":
+        if not self.maps and not self.simulated:
+            raise ValueError("there is nothing to train on; add [[maps]] or [simulated]")
+        return self

@@ -1,0 +1,151 @@
+"""Training examples: crops of labelled maps, with points drawn afresh and joined by the node's own graph code."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from semwire.errors import InputError
+from semwire.messages import Channels, EnergyAxis
+from semwire_exporter.checkpoint import DataFacts
+from semwire_exporter.config import Config
+from semwire_node.graph.joint import JointGraph
+from semwire_node.inference.channels import match_channels, rebin
+from semwire_node.inference.inputs import unit_image
+from semwire_node.instruments.patterns import PATTERNS, pattern
+from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.simulator import Recipe, simulate
+from semwire_node.instruments.specimen import Specimen
+from semwire_node.instruments.stored import read_map
+from semwire_node.materials.xray import Detector
+
+# Every element from carbon on has a line in this range, and common detectors cover it.
+MODEL_AXIS = EnergyAxis(0.22, 0.04, 245)
+_VALIDATION_FRACTIONS = (0.01, 0.04, 0.11)
+_VALIDATION_PIXELS = 150_000
+
+
+@dataclass(frozen=True)
+class Example:
+    pixels: np.ndarray
+    points: np.ndarray
+    edges: np.ndarray
+    lengths: np.ndarray
+    labels: np.ndarray
+
+
+class Examples:
+    """The right-hand `held_out` share of every map is kept for validation and never trained on."""
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config = config
+        self._specimens = specimens = load_specimens(config, folder)
+        self._images = [unit_image(specimen.image) for specimen in specimens]
+        if len({image.shape[2] for image in self._images}) > 1:
+            raise InputError("bad_file", "the training maps differ in their number of image channels")
+        if any(not -0.5 <= image.min() <= image.max() <= 1.5 for image in self._images):
+            raise InputError("bad_file", "float images must run from 0 to 1; divide by the detector's full scale")
+        present = [{int(i): s.classes[i] for i in np.unique(s.labels) if i >= 0} for s in specimens]  # type: ignore[arg-type]
+        classes = list(dict.fromkeys(name for names in present for name in names.values()))
+        self._labels = []
+        for specimen, names in zip(specimens, present, strict=True):
+            renumbered = np.full(len(specimen.classes) + 1, -1)
+            renumbered[list(names)] = [classes.index(name) for name in names.values()]
+            self._labels.append(renumbered[specimen.labels])
+        channels = config.channels or _shared_channels(specimens)
+        self._channel_maps = [match_channels(specimen.channels, channels) for specimen in specimens]
+        self._splits = [max(1, int(s.shape[1] * (1 - config.training.held_out))) for s in specimens]
+        grey = np.concatenate([im[:, :split].reshape(-1, im.shape[2]) for im, split in zip(self._images, self._splits, strict=True)])
+        beams = {specimen.beam_kv for specimen in specimens}
+        self.facts = DataFacts(
+            channels=channels,
+            classes=tuple(classes),
+            beam_kv=beams.pop() if len(beams) == 1 else None,
+            image_offset=tuple(grey.mean(axis=0, dtype=float).round(6)),
+            image_scale=tuple((1 / np.maximum(grey.std(axis=0, dtype=float), 1e-4)).round(6)),
+            trained_on=describe_sources(config),
+        )
+
+    def draw(self, rng: np.random.Generator) -> Example:
+        schedule = self._config.training
+        index = int(rng.integers(len(self._specimens)))
+        room = np.array([self._specimens[index].shape[0], self._splits[index]])
+        size = np.minimum(schedule.crop_px, room)
+        corner = rng.integers(0, room - size + 1)
+        # Even on a logarithmic scale, since a map gains as much from 1 to 2% as from 20 to 40%.
+        fraction = schedule.max_fraction * 10 ** rng.uniform(-2.5, 0) * (rng.random() > 0.01)
+        return self._example(index, corner, size, fraction, rng, augment=True)
+
+    def validation(self) -> list[Example]:
+        rng, examples = np.random.default_rng(self._config.seed), []
+        for index, (specimen, split) in enumerate(zip(self._specimens, self._splits, strict=True)):
+            width = specimen.shape[1] - split
+            height = min(specimen.shape[0], max(32, _VALIDATION_PIXELS // len(self._specimens) // width))
+            corner, size = np.array([(specimen.shape[0] - height) // 2, split]), np.array([height, width])
+            examples += [self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS]
+        return examples
+
+    def _example(
+        self, index: int, corner: np.ndarray, size: np.ndarray, fraction: float, rng: np.random.Generator, augment: bool
+    ) -> Example:
+        shape = int(size[0]), int(size[1])
+        window = tuple(slice(start, start + side) for start, side in zip(corner, shape, strict=True))
+        yx = pattern(rng.choice(PATTERNS), shape, fraction, rng)
+        pixels = (self._images[index][window].reshape(size.prod(), -1) - self.facts.image_offset) * self.facts.image_scale
+        counts = self._specimens[index].measure(yx + corner, rng)
+        points = self._channel_maps[index].apply(counts)
+        if augment:
+            pixels, points = self._augment(pixels, points, rng)
+        graph = JointGraph(shape, self._config.graph)
+        graph.scan((slice(0, shape[0]), slice(0, shape[1])))
+        sum(graph.extend(yx.astype(np.int32)))
+        return Example(pixels.astype(np.float32), points, *graph.edges(), self._labels[index][window].ravel())
+
+    def _augment(self, pixels: np.ndarray, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Another day on the instrument: other grey settings, dose, sensitivities and energy calibration."""
+        augment, channels = self._config.augment, self.facts.channels
+        pixels = pixels * np.exp(rng.normal(0, augment.contrast)) + rng.normal(0, augment.brightness)
+        points = rng.binomial(np.rint(points).astype(int), augment.least_dose ** rng.random())
+        gain = rng.normal(0, augment.channel_gain, len(channels))
+        if isinstance(channels, EnergyAxis):
+            edges = channels.edges_kev
+            points = rebin(edges + rng.normal(0, augment.calibration_kev), edges).apply(points)
+            gain = ndimage.gaussian_filter1d(gain, 8) * 5
+        return pixels, (points * np.exp(gain)).astype(np.float32)
+
+
+def load_specimens(config: Config, folder: Path) -> list[Specimen]:
+    specimens = []
+    for entry in config.maps:
+        specimen = read_map(folder / entry.file)
+        if specimen.labels is None or specimen.labels.max() < 0:
+            raise InputError("bad_file", f"{folder / entry.file} has no labels to train on")
+        # The image moves into the frame of the points and labels.
+        shift = (-entry.offset[0], -entry.offset[1], 0)[: specimen.image.ndim]
+        specimens.append(replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest")))
+    if simulated := config.simulated:
+        rng = np.random.default_rng(config.seed)
+        for _ in range(simulated.specimens):
+            detector = Detector(rng.uniform(0.123, 0.145), rng.uniform(0.6, 1.5))
+            acquisition = Acquisition(
+                EnergyAxis(0.0, 0.02, 1000), simulated.beam_kv, simulated.counts, rng.uniform(0, 0.3), detector
+            )
+            recipe = Recipe(tuple(map(str, rng.permutation(simulated.common))), simulated.rare)
+            # Seeds from 2**32 on are for training alone, so any small seed gives an unseen specimen.
+            seed = int(rng.integers(1 << 32, 1 << 62))
+            specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, acquisition))
+    return specimens
+
+
+def describe_sources(config: Config) -> str:
+    names = [Path(entry.file).stem for entry in config.maps]
+    return ", ".join(names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else []))
+
+
+def _shared_channels(specimens: list[Specimen]) -> Channels:
+    first = specimens[0].channels
+    if isinstance(first, EnergyAxis):
+        return MODEL_AXIS
+    named = [specimen.channels for specimen in specimens if not isinstance(specimen.channels, EnergyAxis)]
+    return tuple(name for name in first if all(name.casefold() in map(str.casefold, other) for other in named))

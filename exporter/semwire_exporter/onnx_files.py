@@ -1,0 +1,80 @@
+"""ONNX models in and bundles out."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import onnx
+import torch
+
+from semwire.errors import InputError
+from semwire_node.inference.bundle import MANIFEST, Bundle
+from semwire_node.inference.manifest import Manifest
+
+OPSET = 18
+
+
+def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)) -> onnx.ModelProto:
+    """The module as ONNX, with the `dynamic` axes of every input free."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    free = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module.eval(), examples, dynamic_shapes=[free] * len(examples), opset_version=OPSET, verbose=False
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter records stack traces, and with them the paths of the machine it ran on.
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.value_info):
+        del part.metadata_props[:]
+    return model
+
+
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _all_nodes(graph.node)
+
+
+def check_block(name: str, model: onnx.ModelProto) -> None:
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    for node in _all_nodes(nodes):
+        if node.op_type == "ScatterND" and any(a.name == "reduction" and a.s != b"none" for a in node.attribute):
+            raise InputError(
+                "unsupported_layer",
+                f"block {name} has a ScatterND with a reduction, which ONNX Runtime sums wrongly on several "
+                "threads; rewrite index_add as a gather",
+            )
+
+
+def write_bundle(
+    out: Path, manifest: Manifest, blocks: dict[str, onnx.ModelProto], verify: Callable[[Bundle], float]
+) -> float:
+    """Write a bundle, but only put it at `out` once `verify` has passed it. Returns what that measured."""
+    replaced = list(out.iterdir()) if out.exists() else []
+    if replaced and not (out / MANIFEST in replaced and all(f.name == MANIFEST or f.suffix == ".onnx" for f in replaced)):
+        raise InputError("bad_value", f"{out} holds files that are not a bundle's; choose another folder")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        draft = Path(scratch, "bundle")
+        draft.mkdir()
+        hashes = {}
+        for name, model in blocks.items():
+            check_block(name, model)
+            content = model.SerializeToString()
+            (draft / f"{name}.onnx").write_bytes(content)
+            hashes[name] = hashlib.sha256(content).hexdigest()
+        text = manifest.model_copy(update={"blocks": hashes}).model_dump_json(indent=1)
+        (draft / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        measured = verify(Bundle(draft))
+        shutil.copytree(draft, out, dirs_exist_ok=True)
+    for file in replaced:
+        if file.suffix == ".onnx" and file.stem not in blocks:
+            file.unlink()
+    return measured

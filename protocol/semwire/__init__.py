@@ -1,0 +1,12 @@
+"""The semwire client: send tiles and points to a worker, and receive its maps."""
+
+from semwire.client import Field, Run, Worker, connect
+from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
+from semwire.messages import EnergyAxis, Phase
+from semwire.mirror import Region, Result
+from semwire.subscription import Subscription, subscribe
+
+__all__ = [
+    "EnergyAxis", "Field", "InputError", "Phase", "ProtocolError", "Region", "Result", "Run",
+    "SemwireError", "Subscription", "Worker", "WorkerError", "WorkerTimeout", "connect", "subscribe",
+]

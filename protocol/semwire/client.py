@@ -1,0 +1,172 @@
+"""What an acquisition loop calls: a worker holds runs, and a run holds fields."""
+
+import operator
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from semwire import checks, limits
+from semwire.errors import InputError
+from semwire.link import DEFAULT_ENDPOINT
+from semwire.messages import AddPoints, AddTile, Channels, CloseField, EnergyAxis, GetResult, OpenField, StartRun
+from semwire.mirror import Mirror, Result
+from semwire.session import Session
+
+# Large input is cut to this size, so that the worker can start on it while the rest is in flight.
+_PART_BYTES = limits.MESSAGE_BYTES // 4
+
+
+def connect(endpoint: str = DEFAULT_ENDPOINT, *, timeout_s: float = 60.0) -> "Worker":
+    """Connect to a worker. `timeout_s` bounds every wait. A connection serves one thread."""
+    return Worker(Session(endpoint, timeout_s))
+
+
+def _pair(what: str, value: Any) -> tuple[int, int]:
+    try:
+        y, x = map(operator.index, value)
+    except (TypeError, ValueError):
+        raise InputError("bad_value", f"{what} is {value!r}; it must be two integers, (y, x)") from None
+    return y, x
+
+
+def _array(what: str, value: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError("bad_shape", f"{what} is not a regular array: {error}") from None
+
+
+def _channels(channels: EnergyAxis | Sequence[str]) -> Channels:
+    if isinstance(channels, EnergyAxis):
+        return EnergyAxis(float(channels.offset_kev), float(channels.step_kev), int(channels.count))
+    if isinstance(channels, str) or not np.iterable(channels) or not all(isinstance(c, str) for c in channels):
+        raise InputError("bad_channels", "channels must be an EnergyAxis or a list of names, like ['Na', 'Mg']")
+    return tuple(map(str, channels))
+
+
+class Worker:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.client = session.client
+        """This connection's key in `Result.reflects`."""
+        self.model = session.welcome.model
+        self.provider = session.welcome.provider
+
+    def start_run(
+        self,
+        name: str,
+        *,
+        pixel_um: float,
+        channels: EnergyAxis | Sequence[str],
+        beam_kv: float | None = None,
+        kind: str = "counts",
+    ) -> "Run":
+        """Start a run, or join the one of that name if its settings are the same."""
+        session = self._session
+        beam_kv = None if beam_kv is None else float(beam_kv)
+        start = StartRun(session.client, session.seq + 1, name, float(pixel_um), _channels(channels), kind, beam_kv)
+        checks.check_run(start)
+        session.write(start)
+        session.flush()
+        return Run(session, start)
+
+    def flush(self, timeout_s: float | None = None) -> None:
+        """Wait until the worker has acknowledged everything sent."""
+        self._session.flush(timeout_s)
+
+    def close(self) -> None:
+        """Flush and disconnect; raises if anything sent was refused or is unacknowledged."""
+        try:
+            self.flush()
+        finally:
+            self._session.link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None:
+            return self.close()
+        # What was measured before the failure is still worth delivering, but must not hide it.
+        try:
+            self.flush(min(self._session.timeout_s, 5.0))
+        except Exception as second:
+            error.add_note(f"while disconnecting: {second}")
+        finally:
+            self._session.link.close()
+
+
+class Run:
+    def __init__(self, session: Session, start: StartRun) -> None:
+        self._session = session
+        self._start = start
+        self.name = start.run
+
+    def open_field(self, name: str, shape: tuple[int, int], origin: tuple[int, int] = (0, 0)) -> "Field":
+        """Open a new field whose top left lies at `origin`, in the run's pixels."""
+        session = self._session
+        opening = OpenField(
+            session.client, session.seq + 1, self.name, name, _pair("shape", shape), _pair("origin", origin)
+        )
+        checks.check_field(opening)
+        session.write(opening)
+        session.flush()
+        return Field(session, self._start, opening)
+
+
+class Field:
+    def __init__(self, session: Session, start: StartRun, opening: OpenField) -> None:
+        self._session = session
+        self._start = start
+        self._opening = opening
+        self._mirror = Mirror()
+        self._closed = False
+        self.name = opening.field
+        self.shape = opening.shape
+
+    def add_tile(self, origin: tuple[int, int], image: ArrayLike) -> int:
+        """Send (h, w) or (h, w, c) pixels, replacing any sent there before. Returns the write's number."""
+        (top, left), image = _pair("origin", origin), _array("tile", image)
+        checks.check_tile(self._opening, (top, left), image)
+        self._check_writable()
+        step = max(1, _PART_BYTES // image[0].nbytes)
+        for row in range(0, len(image), step):
+            self._session.write(AddTile(*self._address(), (top + row, left), image[row : row + step]))
+        return self._session.seq
+
+    def add_points(self, yx: ArrayLike, counts: ArrayLike) -> int:
+        """Send (n, 2) positions and their (n, channels) counts or values. Returns the write's number."""
+        yx, data = checks.check_points(self._start, self._opening, _array("yx", yx), _array("counts", counts))
+        self._check_writable()
+        step = _PART_BYTES // (8 + data.shape[1] * data.itemsize)
+        for row in range(0, len(yx), step):
+            self._session.write(AddPoints(*self._address(), yx[row : row + step], data[row : row + step]))
+        return self._session.seq
+
+    def result(self, timeout_s: float | None = None) -> Result:
+        """The map, reflecting everything sent so far."""
+        query = GetResult(next(self._session.link.refs), self._start.run, self.name, self._mirror.revision)
+        return self._mirror.apply(self._session.ask(query, f"the map of field {self.name}", timeout_s))
+
+    def close(self, timeout_s: float | None = None) -> Result:
+        """End this field's input and return its map."""
+        if not self._closed:
+            self._session.flush(timeout_s)
+            self._session.write(CloseField(*self._address()))
+            self._closed = True
+        return self.result(timeout_s)
+
+    def _address(self) -> tuple[str, int, str, str]:
+        return self._session.client, self._session.seq + 1, self._start.run, self.name
+
+    def _check_writable(self) -> None:
+        if self._closed:
+            raise InputError("field_closed", f"field {self.name} is closed; open a new field for more input")
+        try:
+            self._session.raise_refusals()
+        except InputError as error:
+            error.add_note("an earlier write was refused; the input of this call was not sent")
+            raise

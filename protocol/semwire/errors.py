@@ -1,0 +1,37 @@
+"""What can go wrong, sorted by whose mistake it is."""
+
+
+class SemwireError(Exception):
+    """An error with a stable `code`; SPEC.md lists those that cross the wire."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InputError(SemwireError, ValueError):
+    """The caller's mistake. The input was refused whole and changed nothing."""
+
+
+class ProtocolError(SemwireError):
+    """The peer sent something that is not the semwire protocol."""
+
+
+class WorkerError(SemwireError):
+    """The worker failed at valid input, or is no longer the one that held the run."""
+
+
+class WorkerTimeout(SemwireError, TimeoutError):
+    """The worker did not answer in time."""
+
+
+def from_wire(code: str, message: str) -> SemwireError:
+    if code in ("bad_message", "bad_version"):
+        return ProtocolError(code, message)
+    if code in ("field_failed", "internal", "restarted"):
+        return WorkerError(code, message)
+    return InputError(code, message)

@@ -1,0 +1,16 @@
+"""Sizes that both ends of the wire agree on."""
+
+MESSAGE_BYTES = 16 << 20
+# msgpack can unpack to 75 times its size, so a request's header stays small.
+REQUEST_HEADER_BYTES = 64 << 10
+REPLY_HEADER_BYTES = 4 << 20
+NAME_CHARS = 200
+# The exact in-circle test fits 64-bit integers up to this side.
+FIELD_SIDE = 1 << 14
+FIELD_PIXELS = 1 << 25
+IMAGE_CHANNELS = 16
+POINT_CHANNELS = 1 << 14
+NAMED_CHANNELS = 256
+COUNT = (1 << 32) - 1
+# Maps change, and cross the wire, in square blocks of this side.
+BLOCK = 16

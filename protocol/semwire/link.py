@@ -1,0 +1,68 @@
+"""The client's end of the socket."""
+
+import itertools
+import math
+import time
+
+import zmq
+
+from semwire.codec import decode_reply
+from semwire.errors import InputError, WorkerTimeout
+from semwire.messages import Reply
+
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
+# How long a client hears nothing before it asks whether the worker is there.
+QUIET_S = 1.0
+
+
+class Link:
+    def __init__(self, endpoint: str) -> None:
+        self.endpoint = endpoint
+        self.refs = itertools.count(1)
+        self._heard_at: float | None = None
+        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket.linger = 100
+        self._socket.reconnect_ivl = 20
+        self._socket.reconnect_ivl_max = 500
+        # The write window bounds what is queued. A high-water mark would only block or drop.
+        self._socket.sndhwm = self._socket.rcvhwm = 0
+        try:
+            self._socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise InputError(
+                "bad_endpoint", f"cannot use endpoint {endpoint!r} ({error}); write it like {DEFAULT_ENDPOINT}"
+            ) from None
+
+    @property
+    def closed(self) -> bool:
+        return self._socket.closed
+
+    def send(self, frame: bytes) -> None:
+        self._check_open()
+        self._socket.send(frame, copy=False)
+
+    def receive(self, wait_s: float) -> Reply | None:
+        self._check_open()
+        if not self._socket.poll(math.ceil(max(0.0, wait_s) * 1000)):
+            return None
+        self._heard_at = time.monotonic()
+        return decode_reply(self._socket.recv())
+
+    def timeout(self, waited_for: str, timeout_s: float) -> WorkerTimeout:
+        if self._heard_at is None:
+            seen = "it has never answered; start one with `semwire serve`, or check the endpoint"
+        elif (silent_s := time.monotonic() - self._heard_at) < 2 * QUIET_S:
+            seen = f"it last answered {silent_s:.1f} s ago, so it may be busy; raise timeout_s"
+        else:
+            seen = f"it has been silent for {silent_s:.1f} s; check that it is running"
+        return WorkerTimeout(
+            "timeout", f"waited {timeout_s:g} s for {waited_for} from the worker at {self.endpoint}: {seen}"
+        )
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InputError("disconnected", f"the connection to {self.endpoint} was closed; connect again")

@@ -1,0 +1,205 @@
+"""Every message of the protocol. SPEC.md describes them, and a test holds the two together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class EnergyAxis:
+    """Channel `i` is centred on `offset_kev + i * step_kev`."""
+
+    offset_kev: float
+    step_kev: float
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def centres_kev(self) -> np.ndarray:
+        return self.offset_kev + self.step_kev * np.arange(self.count)
+
+    @property
+    def edges_kev(self) -> np.ndarray:
+        return self.offset_kev + self.step_kev * (np.arange(self.count + 1) - 0.5)
+
+
+Channels = EnergyAxis | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One class of a map; `id` is its value in `labels`."""
+
+    id: int
+    name: str
+    color: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Request:
+    """A message from a client."""
+
+
+@dataclass(frozen=True)
+class Write(Request):
+    """A request that changes state. A client numbers its writes 1, 2, 3, ..."""
+
+    client: str
+    seq: int
+
+
+@dataclass(frozen=True)
+class StartRun(Write):
+    run: str
+    pixel_um: float
+    channels: Channels
+    kind: str = "counts"
+    beam_kv: float | None = None
+
+
+@dataclass(frozen=True)
+class FieldWrite(Write):
+    run: str
+    field: str
+
+
+@dataclass(frozen=True)
+class OpenField(FieldWrite):
+    shape: tuple[int, int]
+    origin: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class AddTile(FieldWrite):
+    origin: tuple[int, int]
+    image: np.ndarray
+
+
+@dataclass(frozen=True)
+class AddPoints(FieldWrite):
+    yx: np.ndarray
+    data: np.ndarray
+
+
+@dataclass(frozen=True)
+class CloseField(FieldWrite):
+    pass
+
+
+@dataclass(frozen=True)
+class Query(Request):
+    """A request that is answered once, by a reply with the same `ref`."""
+
+    ref: int
+
+
+@dataclass(frozen=True)
+class Hello(Query):
+    version: int
+
+
+@dataclass(frozen=True)
+class Ping(Query):
+    pass
+
+
+@dataclass(frozen=True)
+class GetResult(Query):
+    run: str
+    field: str
+    since: int = 0
+
+
+@dataclass(frozen=True)
+class Subscribe(Query):
+    run: str | None = None
+    field: str | None = None
+
+
+@dataclass(frozen=True)
+class Credit(Request):
+    """The subscriber has dealt with every change of subscription `ref` up to `number`."""
+
+    ref: int
+    number: int
+
+
+@dataclass(frozen=True)
+class Unsubscribe(Request):
+    pass
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A message from the worker."""
+
+
+@dataclass(frozen=True)
+class Ack(Reply):
+    seq: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refusal(Reply):
+    code: str
+    message: str
+    seq: int = 0
+    ref: int = 0
+
+
+@dataclass(frozen=True)
+class Answer(Reply):
+    ref: int
+
+
+@dataclass(frozen=True)
+class Welcome(Answer):
+    worker: str
+    model: str
+    provider: str
+    window_messages: int
+    window_bytes: int
+
+
+@dataclass(frozen=True)
+class Pong(Answer):
+    worker: str
+    revision: int
+    subscription: int
+
+
+@dataclass(frozen=True)
+class Change(Answer):
+    """The blocks of a map that differ between revisions `since` and `revision`; 0 is the empty map."""
+
+    number: int
+    run: str
+    field: str
+    shape: tuple[int, int]
+    origin: tuple[int, int]
+    pixel_um: float
+    since: int
+    revision: int
+    state: str
+    points: int
+    reflects: dict[str, int]
+    blocks: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+    measured: np.ndarray
+    classes: tuple[Phase, ...] | None = None
+    error: str | None = None
+
+
+REQUESTS = (
+    Hello, Ping, StartRun, OpenField, AddTile, AddPoints, CloseField, GetResult, Subscribe, Credit, Unsubscribe,
+)
+REPLIES = (Welcome, Pong, Ack, Refusal, Change)

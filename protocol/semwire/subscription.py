@@ -1,0 +1,100 @@
+"""Following a worker's maps as they change."""
+
+import math
+import time
+from collections import defaultdict
+from typing import Self
+
+from semwire.codec import encode
+from semwire.errors import from_wire
+from semwire.link import DEFAULT_ENDPOINT, QUIET_S, Link
+from semwire.messages import Change, Credit, Ping, Pong, Refusal, Reply, Subscribe, Unsubscribe
+from semwire.mirror import Mirror, Result
+
+
+def subscribe(
+    endpoint: str = DEFAULT_ENDPOINT,
+    *,
+    run: str | None = None,
+    field: str | None = None,
+    timeout_s: float = 60.0,
+) -> "Subscription":
+    """Iterate over the current map of each matching field, then over every change, merged if you lag.
+
+    An idle worker is waited for without end. One that is silent for `timeout_s` raises `WorkerTimeout`.
+    """
+    return Subscription(endpoint, run, field, timeout_s)
+
+
+class Subscription:
+    def __init__(self, endpoint: str, run: str | None, field: str | None, timeout_s: float) -> None:
+        self._link = Link(endpoint)
+        self._filter = run, field
+        self._timeout_s = timeout_s
+        self._silent_s = 0.0
+        self._pinged_at = time.monotonic()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._ref = next(self._link.refs)
+        self._number = 0
+        self._mirrors: dict[tuple[str, str], Mirror] = defaultdict(Mirror)
+        self._link.send(encode(Subscribe(self._ref, *self._filter)))
+
+    def poll(self, timeout_s: float = 0.0) -> Result | None:
+        """The next update, or None if there is none within `timeout_s`."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            start = time.monotonic()
+            reply = self._link.receive(min(deadline - start, QUIET_S, self._timeout_s / 3))
+            if reply is not None:
+                self._silent_s = 0.0
+                if update := self._handle(reply):
+                    return update
+                continue
+            self._note_silence(time.monotonic() - start)
+            if time.monotonic() >= deadline:
+                return None
+
+    def _note_silence(self, waited_s: float) -> None:
+        self._silent_s += waited_s
+        if self._silent_s >= self._timeout_s:
+            self._silent_s = 0.0
+            raise self._link.timeout("a sign of life", self._timeout_s)
+        if time.monotonic() - self._pinged_at >= min(QUIET_S, self._timeout_s / 3):
+            self._pinged_at = time.monotonic()
+            self._link.send(encode(Ping(next(self._link.refs))))
+
+    def _handle(self, reply: Reply) -> Result | None:
+        if isinstance(reply, Refusal):
+            raise from_wire(reply.code, reply.message)
+        if isinstance(reply, Change) and reply.ref == self._ref:
+            if reply.number != self._number + 1:
+                self._start_over()
+                return None
+            self._number = reply.number
+            self._link.send(encode(Credit(self._ref, self._number)))
+            return self._mirrors[reply.run, reply.field].apply(reply)
+        # A reconnect or a restart leaves the worker without our subscription.
+        if isinstance(reply, Pong) and reply.ref > self._ref and reply.subscription != self._ref:
+            self._start_over()
+        return None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Result:
+        while (update := self.poll(math.inf)) is None:
+            pass
+        return update
+
+    def close(self) -> None:
+        if not self._link.closed:
+            self._link.send(encode(Unsubscribe()))
+            self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

@@ -1,0 +1,121 @@
+"""The engine beside PyTorch Geometric: the same weights, graph and thread count, in one process."""
+
+import tempfile
+from functools import cache
+
+import numpy as np
+import torch
+from torch_geometric.utils import k_hop_subgraph
+
+from semwire.messages import AddPoints, AddTile, OpenField, StartRun
+from semwire_exporter import convert_gat
+from semwire_exporter.examples import MODEL_AXIS
+from semwire_exporter.gat import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_node.engine import Engine
+from semwire_node.graph.joint import GraphSettings
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.channels import match_channels
+from semwire_node.instruments.patterns import pattern
+from semwire_node.instruments.simulator import simulate
+from tests.benchmarks.report import timed
+from tests.reference import joint_edges
+
+ADDRESS = ("bench", 0, "run", "field")
+
+
+@cache
+def thesis_model():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    embedding, layers = SpectrumEmbedding(len(MODEL_AXIS), 64), gat_layers(65, 13)
+    with tempfile.TemporaryDirectory() as folder:
+        convert_gat(layers, embedding, folder, channels=MODEL_AXIS, classes=[f"class {i}" for i in range(13)])
+        bundle = Bundle(folder, "cpu")
+    Engine(bundle).warm_up()
+    return bundle, embedding, layers
+
+
+class Scene:
+    """A simulated field with 1% points, and further points that are yet to be measured."""
+
+    def __init__(self, side, spare=300):
+        rng = np.random.default_rng(side)
+        self.specimen = simulate(side, (side, side))
+        yx = rng.permutation(pattern("random", (side, side), 0.01 + spare / side**2, rng))
+        self.yx, self.counts, self.first = yx, self.specimen.measure(yx, rng), len(yx) - spare
+
+    def ours(self):
+        engine = Engine(thesis_model()[0])
+        engine.apply(StartRun(*ADDRESS[:3], 1.0, self.specimen.channels))
+        engine.apply(OpenField(*ADDRESS, self.specimen.shape))
+        engine.apply(AddTile(*ADDRESS, (0, 0), self.specimen.image))
+        self.add(engine, 0, self.first)
+        return engine
+
+    def add(self, engine, start, stop):
+        engine.apply(AddPoints(*ADDRESS, self.yx[start:stop], self.counts[start:stop]))
+        engine.finish()
+
+    def pyg_graph(self, count):
+        edges, lengths = joint_edges(np.ones(self.specimen.shape, bool), self.yx[:count], GraphSettings())
+        spectra = match_channels(self.specimen.channels, MODEL_AXIS).apply(self.counts[:count])
+        pixels = torch.from_numpy(self.specimen.image.reshape(-1, 1) / np.float32(65535))
+        nodes = joint_features(pixels, thesis_model()[1](torch.from_numpy(spectra)))
+        return nodes, torch.from_numpy(edges), torch.from_numpy(lengths).float()
+
+    def agreement(self, engine, pixels, labels):
+        height, width = self.specimen.shape
+        ours = engine.field("run", "field").map.labels[:height, :width].ravel()
+        return np.mean(ours[pixels] == labels.numpy())
+
+
+def pyg_labels(nodes, edges, lengths):
+    return run_layers(thesis_model()[2], nodes, edges, lengths).argmax(dim=1)
+
+
+def k_hop(nodes, edges, lengths):
+    """A new point changes nodes up to 3 hops away, and those read 3 hops further."""
+    kept, subgraph, _, edge_mask = k_hop_subgraph(len(nodes) - 1, 6, edges, True, len(nodes))
+    return kept, (nodes[kept], subgraph, lengths[edge_mask])
+
+
+def one_point(report, data):
+    scene = Scene(500)
+    engine, theirs, forward = scene.ours(), [], []
+    ours = [timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))]
+    for count in range(len(scene.yx) - 11, len(scene.yx) + 1):
+        nodes, edges, lengths = scene.pyg_graph(count)  # the peer is not charged for updating its graph
+        cut_s, (kept, subgraph) = timed(k_hop, nodes, edges, lengths)
+        run_s, labels = timed(pyg_labels, *subgraph)
+        theirs.append(cut_s + run_s)
+        forward.append(run_s)
+    changed = torch.isin(kept, k_hop_subgraph(len(nodes) - 1, 3, edges)[0]) & (kept < 500 * 500)
+    assert scene.agreement(engine, kept[changed], labels[changed]) > 0.999
+    ours_ms, theirs_ms, forward_ms = (1000 * np.median(times) for times in (ours, theirs, forward))
+    detail = f"{ours_ms:.2f} ms against {theirs_ms:.0f} ms, of which {forward_ms:.0f} ms is the forward pass"
+    report.target("one new point, against PyG on the k-hop subgraph", theirs_ms / ours_ms, ">=", 50, "x", detail)
+
+
+def field_size(report, data):
+    medians = []
+    for side in (256, 2048):
+        scene = Scene(side, spare=100)
+        engine = scene.ours()
+        medians.append(1000 * np.median([timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))]))
+    detail = f"{medians[1]:.2f} ms against {medians[0]:.2f} ms"
+    report.target("one new point, 2048² against 256²", medians[1] / medians[0], "<=", 1.5, "x", detail)
+
+
+def whole_field(report, data):
+    scene, ours, theirs = Scene(500), [], []
+    thesis_model()
+    for _ in range(5):
+        ours_s, engine = timed(scene.ours)
+        theirs_s, labels = timed(lambda: pyg_labels(*scene.pyg_graph(scene.first)))
+        ours.append(ours_s)
+        theirs.append(theirs_s)
+    assert scene.agreement(engine, np.s_[:], labels[: 500 * 500]) > 0.999
+    ours_s, theirs_s = np.median(ours), np.median(theirs)
+    detail = f"{1000 * ours_s:.0f} ms against {1000 * theirs_s:.0f} ms"
+    report.target("a whole field, against SciPy + PyG", theirs_s / ours_s, ">=", 4, "x", detail)
