@@ -91,8 +91,13 @@ def convert_gat(
     )
     for what, have, source, want in (
         ("the embedding takes", taken, "channels describes", len(channels)),
-        ("the first layer takes", read[0].weight.shape[1], "image and embedding give", len(image_scale) + given),
-        ("the last layer gives", read[-1].weight.shape[2], "classes lists", len(classes)),
+        (
+            "the first layer takes",
+            len(read[0].projection),
+            "image and embedding give",
+            len(image_scale) + given,
+        ),
+        ("the last layer gives", len(read[-1].bias), "classes lists", len(classes)),
     ):
         if have != want:
             raise InputError("bad_shape", f"{what} {have} values but {source} {want}")
@@ -103,9 +108,16 @@ def convert_gat(
                 return embedding(torch.from_numpy(data))
             return torch.from_numpy(bundle["embedding"](data)[0])
 
-        return _difference_from_pyg(bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed)
+        return _difference_from_pyg(
+            bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed
+        )
 
-    return write_bundle(out, manifest, {"embedding": embedding_block, **gat_blocks(read, len(image_scale))}, verify)
+    return write_bundle(
+        out,
+        manifest,
+        {"embedding": embedding_block, **gat_blocks(read, len(image_scale), manifest.graph.k)},
+        verify,
+    )
 
 
 def _read_onnx(path: Path) -> onnx.ModelProto:
@@ -114,7 +126,9 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise InputError("bad_file", f"{path} is not an ONNX file") from None
     if len(model.graph.input) != 1 or len(model.graph.output) != 1:
-        raise InputError("bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)")
+        raise InputError(
+            "bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)"
+        )
     return model
 
 
@@ -129,7 +143,9 @@ def _difference_from_pyg(
     inputs = FieldInputs(shape, kind, len(channels))
     segmenter = model.segmenter(inputs)
     inputs.add_tile((0, 0), rng.random((*shape, image_channels), np.float32))
-    pixels = (inputs.image.reshape(-1, image_channels) - model.network.image_offset) * model.network.image_scale
+    pixels = (
+        inputs.image.reshape(-1, image_channels) - model.network.image_offset
+    ) * model.network.image_scale
     worst = 0.0
     for count in (2, 60, 1):
         data = rng.poisson(1000 * rng.dirichlet(np.full(len(channels), 0.3), count)).astype(np.uint16)
@@ -143,6 +159,8 @@ def _difference_from_pyg(
         difference = np.abs(segmenter.logits(np.arange(len(pixels))) - expected).max()
         # float32 keeps about six digits, so logits in the hundreds cannot agree to four decimals.
         if not difference <= TOLERANCE * max(1.0, np.abs(expected).max() / 10):
-            raise SemwireError("export_mismatch", f"the bundle's logits differ from PyG's by {difference:.2g}")
+            raise SemwireError(
+                "export_mismatch", f"the bundle's logits differ from PyG's by {difference:.2g}"
+            )
         worst = max(worst, float(difference))
     return worst

@@ -45,7 +45,9 @@ class Examples:
         if len({image.shape[2] for image in self._images}) > 1:
             raise InputError("bad_file", "the training maps differ in their number of image channels")
         if any(not -0.5 <= image.min() <= image.max() <= 1.5 for image in self._images):
-            raise InputError("bad_file", "float images must run from 0 to 1; divide by the detector's full scale")
+            raise InputError(
+                "bad_file", "float images must run from 0 to 1; divide by the detector's full scale"
+            )
         present = [{int(i): s.classes[i] for i in np.unique(s.labels) if i >= 0} for s in specimens]  # type: ignore[arg-type]
         classes = list(dict.fromkeys(name for names in present for name in names.values()))
         self._labels = []
@@ -56,7 +58,12 @@ class Examples:
         channels = config.channels or _shared_channels(specimens)
         self._channel_maps = [match_channels(specimen.channels, channels) for specimen in specimens]
         self._splits = [max(1, int(s.shape[1] * (1 - config.training.held_out))) for s in specimens]
-        grey = np.concatenate([im[:, :split].reshape(-1, im.shape[2]) for im, split in zip(self._images, self._splits, strict=True)])
+        grey = np.concatenate(
+            [
+                im[:, :split].reshape(-1, im.shape[2])
+                for im, split in zip(self._images, self._splits, strict=True)
+            ]
+        )
         beams = {specimen.beam_kv for specimen in specimens}
         self.facts = DataFacts(
             channels=channels,
@@ -83,16 +90,26 @@ class Examples:
             width = specimen.shape[1] - split
             height = min(specimen.shape[0], max(32, _VALIDATION_PIXELS // len(self._specimens) // width))
             corner, size = np.array([(specimen.shape[0] - height) // 2, split]), np.array([height, width])
-            examples += [self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS]
+            examples += [
+                self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS
+            ]
         return examples
 
     def _example(
-        self, index: int, corner: np.ndarray, size: np.ndarray, fraction: float, rng: np.random.Generator, augment: bool
+        self,
+        index: int,
+        corner: np.ndarray,
+        size: np.ndarray,
+        fraction: float,
+        rng: np.random.Generator,
+        augment: bool,
     ) -> Example:
         shape = int(size[0]), int(size[1])
         window = tuple(slice(start, start + side) for start, side in zip(corner, shape, strict=True))
         yx = pattern(rng.choice(PATTERNS), shape, fraction, rng)
-        pixels = (self._images[index][window].reshape(size.prod(), -1) - self.facts.image_offset) * self.facts.image_scale
+        pixels = (
+            self._images[index][window].reshape(size.prod(), -1) - self.facts.image_offset
+        ) * self.facts.image_scale
         counts = self._specimens[index].measure(yx + corner, rng)
         points = self._channel_maps[index].apply(counts)
         if augment:
@@ -102,7 +119,9 @@ class Examples:
         sum(graph.extend(yx.astype(np.int32)))
         return Example(pixels.astype(np.float32), points, *graph.edges(), self._labels[index][window].ravel())
 
-    def _augment(self, pixels: np.ndarray, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _augment(
+        self, pixels: np.ndarray, points: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Another day on the instrument: other grey settings, dose, sensitivities and energy calibration."""
         augment, channels = self._config.augment, self.facts.channels
         pixels = pixels * np.exp(rng.normal(0, augment.contrast)) + rng.normal(0, augment.brightness)
@@ -123,13 +142,19 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
             raise InputError("bad_file", f"{folder / entry.file} has no labels to train on")
         # The image moves into the frame of the points and labels.
         shift = (-entry.offset[0], -entry.offset[1], 0)[: specimen.image.ndim]
-        specimens.append(replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest")))
+        specimens.append(
+            replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest"))
+        )
     if simulated := config.simulated:
         rng = np.random.default_rng(config.seed)
         for _ in range(simulated.specimens):
             detector = Detector(rng.uniform(0.123, 0.145), rng.uniform(0.6, 1.5))
             acquisition = Acquisition(
-                EnergyAxis(0.0, 0.02, 1000), simulated.beam_kv, simulated.counts, rng.uniform(0, 0.3), detector
+                EnergyAxis(0.0, 0.02, 1000),
+                simulated.beam_kv,
+                simulated.counts,
+                rng.uniform(0, 0.3),
+                detector,
             )
             recipe = Recipe(tuple(map(str, rng.permutation(simulated.common))), simulated.rare)
             # Seeds from 2**32 on are for training alone, so any small seed gives an unseen specimen.
@@ -140,7 +165,9 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
 
 def describe_sources(config: Config) -> str:
     names = [Path(entry.file).stem for entry in config.maps]
-    return ", ".join(names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else []))
+    return ", ".join(
+        names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else [])
+    )
 
 
 def _shared_channels(specimens: list[Specimen]) -> Channels:
@@ -148,4 +175,6 @@ def _shared_channels(specimens: list[Specimen]) -> Channels:
     if isinstance(first, EnergyAxis):
         return MODEL_AXIS
     named = [specimen.channels for specimen in specimens if not isinstance(specimen.channels, EnergyAxis)]
-    return tuple(name for name in first if all(name.casefold() in map(str.casefold, other) for other in named))
+    return tuple(
+        name for name in first if all(name.casefold() in map(str.casefold, other) for other in named)
+    )

@@ -18,7 +18,9 @@ from semwire_node.inference.manifest import Manifest
 OPSET = 18
 
 
-def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)) -> onnx.ModelProto:
+def export_module(
+    module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)
+) -> onnx.ModelProto:
     """The module as ONNX, with the `dynamic` axes of every input free."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
@@ -29,7 +31,13 @@ def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Ite
     assert program is not None
     model = program.model_proto
     # The exporter records stack traces, and with them the paths of the machine it ran on.
-    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.value_info):
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.value_info,
+    ):
         del part.metadata_props[:]
     return model
 
@@ -45,7 +53,9 @@ def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 def check_block(name: str, model: onnx.ModelProto) -> None:
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     for node in _all_nodes(nodes):
-        if node.op_type == "ScatterND" and any(a.name == "reduction" and a.s != b"none" for a in node.attribute):
+        if node.op_type == "ScatterND" and any(
+            a.name == "reduction" and a.s != b"none" for a in node.attribute
+        ):
             raise InputError(
                 "unsupported_layer",
                 f"block {name} has a ScatterND with a reduction, which ONNX Runtime sums wrongly on several "
@@ -58,7 +68,9 @@ def write_bundle(
 ) -> float:
     """Write a bundle, but only put it at `out` once `verify` has passed it. Returns what that measured."""
     replaced = list(out.iterdir()) if out.exists() else []
-    if replaced and not (out / MANIFEST in replaced and all(f.name == MANIFEST or f.suffix == ".onnx" for f in replaced)):
+    if replaced and not (
+        out / MANIFEST in replaced and all(f.name == MANIFEST or f.suffix == ".onnx" for f in replaced)
+    ):
         raise InputError("bad_value", f"{out} holds files that are not a bundle's; choose another folder")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:

@@ -7,6 +7,19 @@ from semwire.mirror import Region, Result
 from semwire.subscription import Subscription, subscribe
 
 __all__ = [
-    "EnergyAxis", "Field", "InputError", "Phase", "ProtocolError", "Region", "Result", "Run",
-    "SemwireError", "Subscription", "Worker", "WorkerError", "WorkerTimeout", "connect", "subscribe",
+    "EnergyAxis",
+    "Field",
+    "InputError",
+    "Phase",
+    "ProtocolError",
+    "Region",
+    "Result",
+    "Run",
+    "SemwireError",
+    "Subscription",
+    "Worker",
+    "WorkerError",
+    "WorkerTimeout",
+    "connect",
+    "subscribe",
 ]

@@ -83,7 +83,9 @@ def _decode(frame: bytes, kinds: Mapping[str, Any], header_limit: int) -> Any:
         header.update(_arrays(frame, 4 + size, header.pop("arrays", ())))
         return _reader(kind)(header)
     except (ValueError, TypeError, msgpack.UnpackException) as cause:
-        error = Malformed("bad_message", f"not a semwire message: {str(cause) or 'the header is not msgpack'}")
+        error = Malformed(
+            "bad_message", f"not a semwire message: {str(cause) or 'the header is not msgpack'}"
+        )
         for key in ("seq", "ref"):
             if isinstance(header, dict) and type(header.get(key)) is int and abs(header[key]) < 2**53:
                 setattr(error, key, header[key])

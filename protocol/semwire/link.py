@@ -31,7 +31,8 @@ class Link:
         except zmq.ZMQError as error:
             self.close()
             raise InputError(
-                "bad_endpoint", f"cannot use endpoint {endpoint!r} ({error}); write it like {DEFAULT_ENDPOINT}"
+                "bad_endpoint",
+                f"cannot use endpoint {endpoint!r} ({error}); write it like {DEFAULT_ENDPOINT}",
             ) from None
 
     @property

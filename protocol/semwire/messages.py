@@ -200,6 +200,16 @@ class Change(Answer):
 
 
 REQUESTS = (
-    Hello, Ping, StartRun, OpenField, AddTile, AddPoints, CloseField, GetResult, Subscribe, Credit, Unsubscribe,
+    Hello,
+    Ping,
+    StartRun,
+    OpenField,
+    AddTile,
+    AddPoints,
+    CloseField,
+    GetResult,
+    Subscribe,
+    Credit,
+    Unsubscribe,
 )
 REPLIES = (Welcome, Pong, Ack, Refusal, Change)

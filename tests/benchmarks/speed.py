@@ -3,5 +3,11 @@
 from tests.benchmarks import peers, wire
 
 PARTS = (
-    peers.one_point, peers.field_size, peers.whole_field, wire.throughput, wire.latency, wire.memory, wire.start_up,
+    peers.one_point,
+    peers.field_size,
+    peers.whole_field,
+    wire.throughput,
+    wire.latency,
+    wire.memory,
+    wire.start_up,
 )

@@ -49,7 +49,10 @@ def wait_for(seen, points):
 def scanned_field(model, side, fraction):
     rng, specimen = np.random.default_rng(1), simulate(77, (side, side))
     yx = rng.permutation(pattern("random", specimen.shape, fraction, rng))
-    with spawn_worker("--model", model) as spawned, semwire.connect(spawned.endpoint, timeout_s=600) as worker:
+    with (
+        spawn_worker("--model", model) as spawned,
+        semwire.connect(spawned.endpoint, timeout_s=600) as worker,
+    ):
         field = sem.open_field(worker, specimen, "run")
         sem.scan(field, specimen)
         field.result()
@@ -59,7 +62,10 @@ def scanned_field(model, side, fraction):
 def throughput(report, data):
     for model in MODELS:
         for order in ("random", "scan"):
-            with scanned_field(model, 500, 0.12) as (spawned, field, yx, measure), watching(spawned.endpoint) as seen:
+            with (
+                scanned_field(model, 500, 0.12) as (spawned, field, yx, measure),
+                watching(spawned.endpoint) as seen,
+            ):
                 yx = yx[np.lexsort(yx.T[::-1])] if order == "scan" else yx
                 batches = [(part, measure(part)) for part in slices(yx, 50)]
                 start = time.perf_counter()
@@ -71,7 +77,10 @@ def throughput(report, data):
 
 def latency(report, data):
     for model in MODELS:
-        with scanned_field(model, 500, 0.04) as (spawned, field, yx, measure), watching(spawned.endpoint) as seen:
+        with (
+            scanned_field(model, 500, 0.04) as (spawned, field, yx, measure),
+            watching(spawned.endpoint) as seen,
+        ):
             counts, first, sent = measure(yx), len(yx) // 2, []
             field.add_points(yx[:first], counts[:first])
             wait_for(seen, first)
@@ -84,7 +93,14 @@ def latency(report, data):
         arrived, reflected = np.array(seen).T
         delays_ms = 1000 * (arrived[np.searchsorted(reflected, np.arange(first, len(yx)) + 1)] - sent)
         detail = f"median {np.median(delays_ms):.1f} ms, {len(sent) / (sent[-1] - sent[0]):.0f} points/s"
-        report.target(f"{model}: single points, p99 to a subscriber", np.percentile(delays_ms, 99), "<", 20, " ms", detail)
+        report.target(
+            f"{model}: single points, p99 to a subscriber",
+            np.percentile(delays_ms, 99),
+            "<",
+            20,
+            " ms",
+            detail,
+        )
 
 
 def peak_memory_mb(pid):
@@ -103,9 +119,13 @@ def memory(report, data):
                 for part in slices(yx, 500):
                     field.add_points(part, measure(part))
                 field.close()
-                detail = f"{len(yx):,} spectra simulated, sent and mapped in {time.perf_counter() - start:.1f} s"
+                detail = (
+                    f"{len(yx):,} spectra simulated, sent and mapped in {time.perf_counter() - start:.1f} s"
+                )
                 used_mb = peak_memory_mb(spawned.process.pid)
-            report.target(f"{model}: peak worker memory at {side}², 12%", used_mb, "<=", limit_mb, " MB", detail)
+            report.target(
+                f"{model}: peak worker memory at {side}², 12%", used_mb, "<=", limit_mb, " MB", detail
+            )
 
 
 def start_up(report, data):

@@ -34,7 +34,16 @@ def model(request, tmp_path_factory):
         parameter.data += 0.1 * torch.randn_like(parameter)
     out = tmp_path_factory.mktemp("bundle")
     scaling = {"image_offset": [0.5] * image_channels, "image_scale": [3.0] * image_channels}
-    convert_gat(list(layers), embedding, out, channels=CHANNELS, classes=list("abcde"), kind=kind, graph=graph, **scaling)
+    convert_gat(
+        list(layers),
+        embedding,
+        out,
+        channels=CHANNELS,
+        classes=list("abcde"),
+        kind=kind,
+        graph=graph,
+        **scaling,
+    )
     return Bundle(out), embedding.double(), layers.double(), image_channels, kind
 
 

@@ -34,7 +34,9 @@ def parser() -> ArgumentParser:
 
     serve = command("serve", "run a worker")
     serve.add_argument("--endpoint", default=DEFAULT_ENDPOINT, metavar="URL", help="default %(default)s")
-    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="cuda fails without it")
+    serve.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="cuda fails without it"
+    )
     serve.add_argument("--threads", type=natural, default=1, help="for ONNX Runtime; default %(default)s")
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")
 
@@ -48,11 +50,19 @@ def parser() -> ArgumentParser:
     evaluate = command("evaluate", "score a model on labelled maps")
     evaluate.add_argument("files", type=Path, nargs="+", metavar="FILE")
     evaluate.add_argument(
-        "--fractions", type=fraction, nargs="+", default=[0.001, 0.01, 0.05, 0.111, 0.5], help="default %(default)s"
+        "--fractions",
+        type=fraction,
+        nargs="+",
+        default=[0.001, 0.01, 0.05, 0.111, 0.5],
+        help="default %(default)s",
     )
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
     evaluate.add_argument(
-        "--out", type=Path, default=Path("out/evaluate"), metavar="DIR", help="for the plot; default %(default)s"
+        "--out",
+        type=Path,
+        default=Path("out/evaluate"),
+        metavar="DIR",
+        help="for the plot; default %(default)s",
     )
 
     info = command("info", "describe a stored map")
@@ -60,9 +70,13 @@ def parser() -> ArgumentParser:
     info.add_argument("--json", action="store_true")
 
     for subcommand in (serve, replay, evaluate):
-        subcommand.add_argument("--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}")
+        subcommand.add_argument(
+            "--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}"
+        )
     for subcommand in (replay, evaluate):
-        subcommand.add_argument("--sampling", choices=("grid", "random"), default="grid", help="default %(default)s")
+        subcommand.add_argument(
+            "--sampling", choices=("grid", "random"), default="grid", help="default %(default)s"
+        )
     for subcommand in (demo, replay, evaluate):
         subcommand.add_argument("--seed", type=natural, default=0)
     return root

@@ -17,7 +17,9 @@ def run(args: Namespace) -> None:
     bundle = Bundle(args.model or DEFAULT_MODEL, args.device, args.threads)
     engine = Engine(bundle)
     server = Server(engine, args.endpoint)
-    slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
+    slow = threading.Timer(
+        4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr}
+    )
     slow.daemon = True
     slow.start()
     engine.warm_up()
@@ -28,7 +30,10 @@ def run(args: Namespace) -> None:
         signal.signal(number, lambda *_: server.stop())
     if args.until_eof:
         threading.Thread(target=_stop_at_eof, args=(server,), daemon=True).start()
-    print(f"ready on {server.endpoint} with model {bundle.manifest.name} on {bundle.provider.upper()}", flush=True)
+    print(
+        f"ready on {server.endpoint} with model {bundle.manifest.name} on {bundle.provider.upper()}",
+        flush=True,
+    )
     server.serve()
 
 

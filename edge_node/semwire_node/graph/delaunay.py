@@ -36,7 +36,9 @@ class Mesh(NamedTuple):
 class Triangulation:
     def __init__(self) -> None:
         triples, singles = np.zeros((0, 3), np.int32), np.zeros(0, np.int32)
-        self._mesh = Mesh(triples, triples, singles, singles, singles, triples, singles, np.zeros(2, np.int64))
+        self._mesh = Mesh(
+            triples, triples, singles, singles, singles, triples, singles, np.zeros(2, np.int64)
+        )
         self._chain = np.zeros(0, np.int32)
 
     def insert(self, yx: np.ndarray, points: np.ndarray, near: np.ndarray, dirty: DirtySet) -> None:
@@ -168,7 +170,10 @@ def _insert(mesh: Mesh, yx: np.ndarray, points: np.ndarray, near: np.ndarray, di
                     visited[other], cavity[found] = p + 1, other
                     found += 1
                 else:
-                    rim[edges, 0], rim[edges, 1] = corners[triangle, (i + 1) % 3], corners[triangle, (i + 2) % 3]
+                    rim[edges, 0], rim[edges, 1] = (
+                        corners[triangle, (i + 1) % 3],
+                        corners[triangle, (i + 2) % 3],
+                    )
                     rim[edges, 2] = other
                     edges += 1
         # The cavity's rim has two more edges than it had triangles.
@@ -213,7 +218,10 @@ def _neighbours(mesh: Mesh, yx: np.ndarray, points: np.ndarray, reach2: int) -> 
             if before != GHOST and after != GHOST and _in_circle(yx, p, before, q, after) == 0:
                 continue
             slot = end
-            while slot > starts[n] and (yx[q, 0], yx[q, 1]) < (yx[found[slot - 1], 0], yx[found[slot - 1], 1]):
+            while slot > starts[n] and (yx[q, 0], yx[q, 1]) < (
+                yx[found[slot - 1], 0],
+                yx[found[slot - 1], 1],
+            ):
                 found[slot] = found[slot - 1]
                 slot -= 1
             found[slot] = q

@@ -16,7 +16,7 @@ class DirtySet(NamedTuple):
 
     @classmethod
     def empty(cls, capacity: int) -> "DirtySet":
-        return cls(np.zeros(capacity, np.bool_), np.zeros(capacity, np.int32), np.zeros(1, np.int64))
+        return cls(np.zeros(capacity, np.bool_), np.zeros(capacity + 1, np.int32), np.zeros(1, np.int64))
 
     @property
     def members(self) -> np.ndarray:
@@ -25,7 +25,8 @@ class DirtySet(NamedTuple):
     def with_room(self, capacity: int) -> "DirtySet":
         if capacity <= len(self.flags):
             return self
-        return DirtySet(grown(self.flags, capacity), grown(self.order, capacity), self.size)
+        flags = grown(self.flags, capacity)
+        return DirtySet(flags, grown(self.order, len(flags) + 1), self.size)
 
     def add(self, nodes: np.ndarray) -> None:
         _mark_all(self, nodes)
@@ -36,10 +37,10 @@ class DirtySet(NamedTuple):
 
 @inlined
 def mark(flags: np.ndarray, order: np.ndarray, size: np.ndarray, node: int) -> None:
-    if not flags[node]:
-        flags[node] = True
-        order[size[0]] = node
-        size[0] += 1
+    # No branch: with one, Numba counts references to the three arrays at every call. Hence the spare slot.
+    order[np.uint64(size[0])] = node
+    size[0] += not flags[np.uint64(node)]
+    flags[np.uint64(node)] = True
 
 
 @kernel

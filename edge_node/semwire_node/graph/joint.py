@@ -58,7 +58,7 @@ class JointGraph:
         self.yx = np.zeros((0, 2), np.int32)
         self.dirty_pixels = DirtySet.empty(self.pixels)
         self.dirty_points = DirtySet.empty(0)
-        """With `dirty_pixels`: the nodes whose edges changed, or that `spread` reached, since `clean`."""
+        """With `dirty_pixels`: the nodes whose edges changed, or that a spread reached, since `clean`."""
         self._mesh = Triangulation()
 
     def scan(self, window: tuple[slice, slice]) -> np.ndarray:
@@ -83,17 +83,15 @@ class JointGraph:
             fresh = fresh[len(near) :]
             yield spent // 32
 
-    def spread(self, pixels: np.ndarray, points: np.ndarray, *, to_points: bool = True) -> Work:
-        """Mark these nodes and their neighbours dirty, or only the pixels among those neighbours."""
+    def spread_from_pixels(self, pixels: np.ndarray) -> Work:
+        """Mark these pixels and their neighbours dirty."""
         for part in slices(pixels, _SLICE_PIXELS // 4):
             _spread_pixels(part, self.scanned, self.nearest, self.dirty_pixels, self.dirty_points)
             yield len(part) // 8
-        self.dirty_points.add(points)
-        for part, _, linked in self.pixels_of(points):
-            self.dirty_pixels.add(linked)
-            if to_points:
-                self.dirty_points.add(self.point_neighbours(part)[1])
-            yield len(linked) // 8 + 8 * len(part)
+
+    def spread_from_points(self, rows: Rows) -> None:
+        """Mark these points and their neighbours dirty."""
+        _mark_nodes(rows.sources, self.dirty_pixels, self.dirty_points)
 
     def soil(self) -> None:
         """Mark every node dirty, in memory order."""
@@ -136,7 +134,9 @@ class JointGraph:
         sources, lengths = self.pixel_table(pixels)
         parts = [(sources.ravel(), np.tile(pixels, len(sources)), lengths.ravel())]
         for rows in self.point_rows(np.arange(len(self.yx), dtype=np.int32)):
-            parts.append((rows.sources, np.repeat(rows.targets + self.pixels, np.diff(rows.starts)), rows.lengths))
+            parts.append(
+                (rows.sources, np.repeat(rows.targets + self.pixels, np.diff(rows.starts)), rows.lengths)
+            )
         sources, targets, lengths = map(np.concatenate, zip(*parts, strict=True))
         keep = (sources >= 0) & (sources != targets)
         return np.stack([sources[keep], targets[keep]]).astype(np.int64), lengths[keep]
@@ -147,7 +147,11 @@ _AROUND = ((0, 0), (-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0),
 
 @kernel
 def _spread_pixels(
-    pixels: np.ndarray, scanned: np.ndarray, table: nearest.Nearest, dirty_pixels: DirtySet, dirty_points: DirtySet
+    pixels: np.ndarray,
+    scanned: np.ndarray,
+    table: nearest.Nearest,
+    dirty_pixels: DirtySet,
+    dirty_points: DirtySet,
 ) -> None:
     lists, height, width = table.points, table.height, table.width
     pixel_flags, pixel_order, pixel_size = dirty_pixels
@@ -164,27 +168,45 @@ def _spread_pixels(
 
 
 @kernel
+def _mark_nodes(nodes: np.ndarray, dirty_pixels: DirtySet, dirty_points: DirtySet) -> None:
+    pixel_flags, pixel_order, pixel_size = dirty_pixels
+    point_flags, point_order, point_size = dirty_points
+    for node in nodes:
+        if node < len(pixel_flags):
+            mark(pixel_flags, pixel_order, pixel_size, node)
+        else:
+            mark(point_flags, point_order, point_size, node - len(pixel_flags))
+
+
+@kernel
 def _pixel_table(
     pixels: np.ndarray, scanned: np.ndarray, table: nearest.Nearest, yx: np.ndarray, lift: float
 ) -> tuple[np.ndarray, np.ndarray]:
     lists, height, width = table.points, table.height, table.width
     sources = np.empty((len(_AROUND) + lists.shape[1], len(pixels)), np.int32)
     lengths = np.empty(sources.shape, np.float32)
-    ys = pixels // np.int32(width)
-    xs = pixels - ys * np.int32(width)
-    for slot, (dy, dx) in enumerate(_AROUND):
-        lengths[slot] = np.sqrt(dy * dy + dx * dx)
+    ys, xs = np.empty(len(pixels), np.int32), np.empty(len(pixels), np.int32)
+    for n in range(len(pixels)):
+        ys[n], xs[n] = divmod(np.uint32(pixels[n]), np.uint32(width))
+    for slot in range(len(_AROUND)):
+        dy, dx = _AROUND[slot]
+        row, length = sources[slot], np.float32(np.sqrt(dy * dy + dx * dx))
         for n in range(len(pixels)):
-            other = pixels[n] + dy * width + dx
-            inside = 0 <= ys[n] + dy < height and 0 <= xs[n] + dx < width
-            sources[slot, n] = other if inside and scanned[np.uint64(other)] else -1
+            inside = (np.uint32(ys[n] + dy) < np.uint32(height)) & (np.uint32(xs[n] + dx) < np.uint32(width))
+            row[n], lengths[slot, n] = pixels[n] + dy * width + dx if inside else -1, length
+        for n in range(len(pixels)):
+            if not scanned[np.uint64(max(row[n], 0))]:
+                row[n] = -1
     for slot in range(len(_AROUND), len(sources)):
         for n in range(len(pixels)):
-            point = lists[pixels[n], slot - len(_AROUND)]
+            point = lists[np.uint64(pixels[n]), slot - len(_AROUND)]
             sources[slot, n], lengths[slot, n] = -1, 0
             if point >= 0:
-                sources[slot, n] = len(scanned) + point
-                lengths[slot, n] = np.sqrt((yx[point, 0] - ys[n]) ** 2 + (yx[point, 1] - xs[n]) ** 2 + lift**2)
+                distance2 = (yx[point, 0] - ys[n]) ** 2 + (yx[point, 1] - xs[n]) ** 2
+                sources[slot, n], lengths[slot, n] = (
+                    len(scanned) + point,
+                    np.sqrt(np.float32(distance2 + lift * lift)),
+                )
     return sources, lengths
 
 

@@ -117,7 +117,8 @@ def insert(
                     pixel = np.uint64(y * width + x)
                     distance2 = (y - py) ** 2 + (x - px) ** 2
                     if distance2 < worst2[pixel] or (
-                        distance2 == worst2[pixel] and _precedes(yx, point, distance2, lists[pixel, last], y, x)
+                        distance2 == worst2[pixel]
+                        and _precedes(yx, point, distance2, lists[pixel, last], y, x)
                     ):
                         if scanned[pixel]:
                             mark(pixel_flags, pixel_order, pixel_size, pixel)

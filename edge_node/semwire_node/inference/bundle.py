@@ -66,7 +66,9 @@ class Bundle:
         file = self.path / f"{name}.onnx"
         onnx = file.read_bytes()
         if hashlib.sha256(onnx).hexdigest() != self.manifest.blocks[name]:
-            raise InputError("bad_bundle", f"{file} does not match its hash in {MANIFEST}; copy the bundle again")
+            raise InputError(
+                "bad_bundle", f"{file} does not match its hash in {MANIFEST}; copy the bundle again"
+            )
         return onnx
 
 

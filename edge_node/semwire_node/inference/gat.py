@@ -4,6 +4,7 @@ Each layer's input is cached for every node. An update grows one dirty set by a 
 recomputes just that, which gives what a pass over the whole graph would.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,11 @@ from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.channels import ChannelMap, match_channels
 from semwire_node.inference.inputs import Batch, FieldInputs
 
-# The gathered values of one call stay in a core's second-level cache.
-_SCRATCH_FLOATS = 1 << 17
+# Measured: smaller calls pay more in overhead than they gain in cache.
+_SCRATCH_FLOATS = 1 << 18
+# Past this share of dirty pixels, a pass in memory order with no bookkeeping is cheaper.
+_WHOLE_FIELD = 0.8
+_SLICE_CHUNKS = 640
 _SLICE_SPECTRA = 128
 _SLICE_PIXELS = 1 << 16
 
@@ -79,11 +83,16 @@ class GatSegmenter:
         self._scale = np.array(model.network.image_scale, np.float32)
         self._states = []
         for layer in range(self._last + 1):
-            (_, _, width), (heads, _, _), *_ = blocks[f"layer{layer}_pixels"].input_shapes
-            pixel_width = width if layer else len(self._scale)
+            (_, _, pixel_width), (_, _, width), (heads, _, _), *_ = blocks[
+                f"layer{layer}_pixels"
+            ].input_shapes
             self._states.append(tables.States.empty(self.graph.pixels, pixel_width, width, 2 * heads))
-        widest = max(states.point_values.shape[1] for states in self._states)
-        self._scratch = np.empty(max(_SCRATCH_FLOATS, 64 * 64 * widest), np.float32)
+        k = self.graph.settings.k
+        floats = [
+            9 * states.pixel_values.shape[1] + k * states.point_values.shape[1] for states in self._states
+        ]
+        self._slices = [min(max(_SCRATCH_FLOATS // each, 64), 1024) for each in floats]
+        self._scratch = np.empty(max(map(operator.mul, floats, self._slices)), np.float32)
 
     def update(self, batch: Batch, patches: list[Patch]) -> Work:
         graph = self.graph
@@ -94,33 +103,33 @@ class GatSegmenter:
         for window in batch.windows:
             pixels = graph.scan(window)
             yield from self._embed_pixels(pixels)
-            yield from graph.spread(pixels, batch.points[:0])
+            yield from graph.spread_from_pixels(pixels)
         # A new point's neighbours are dirty already, for their edges changed.
-        yield from graph.spread(batch.points[:0], batch.points[batch.points < known])
-        spread_pixels = spread_points = 0
-        whole = False
+        for rows in graph.point_rows(batch.points[batch.points < known]):
+            graph.spread_from_points(rows)
+            yield len(rows.sources) // 8
+        spread, whole = 0, False
         for layer in range(self._last + 1):
-            pixels, points = graph.dirty_pixels.members, graph.dirty_points.members
-            if not whole and 2 * len(pixels) > graph.pixels:
+            if not whole and graph.dirty_pixels.size[0] > _WHOLE_FIELD * graph.pixels:
                 graph.soil()
                 whole = True
-            elif not whole and layer:
-                frontier = pixels[spread_pixels:], points[spread_points:]
-                yield from graph.spread(*frontier, to_points=layer < self._last)
-                spread_pixels, spread_points = len(pixels), len(points)
-            yield from self._update_pixels(layer, graph.dirty_pixels.members, patches)
-            if layer < self._last:
-                for rows in graph.point_rows(graph.dirty_points.members):
-                    yield from self._update_points(layer, rows)
+            pixels, points = graph.dirty_pixels.members, graph.dirty_points.members
+            yield from self._update_pixels(layer, pixels, patches)
+            if layer == self._last:
+                break
+            for rows in graph.point_rows(points):
+                yield from self._update_points(layer, rows)
+                if not whole:
+                    graph.spread_from_points(rows)
+            if not whole:
+                yield from graph.spread_from_pixels(pixels[spread:])
+                spread = len(pixels)
         graph.clean()
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """(n, classes) logits of scanned pixels. They are not cached, so this runs the last layer."""
-        parts = slices(pixels.astype(np.int32), self._slice(self._last, 9 + self.graph.settings.k))
+        parts = slices(pixels.astype(np.int32), self._slices[-1])
         return np.concatenate([self._run_pixels(self._last, part)[2].T for part in parts])
-
-    def _slice(self, layer: int, slots: int) -> int:
-        return len(self._scratch) // (slots * self._states[layer].point_values.shape[1])
 
     def _embed_points(self, points: np.ndarray) -> Work:
         for part in slices(points, _SLICE_SPECTRA):
@@ -136,32 +145,36 @@ class GatSegmenter:
             yield len(part) // 4
 
     def _run_pixels(self, layer: int, pixels: np.ndarray) -> list[np.ndarray]:
-        inputs = tables.gather(self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch)
+        inputs = tables.gather_pixels(
+            self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch
+        )
         return self._blocks[f"layer{layer}_pixels"](*inputs)
 
     def _update_pixels(self, layer: int, pixels: np.ndarray, patches: list[Patch]) -> Work:
-        for part in slices(pixels, self._slice(layer, 9 + self.graph.settings.k)):
+        for part in slices(pixels, self._slices[layer]):
             outputs = self._run_pixels(layer, part)
             if layer < self._last:
                 tables.store(self._states[layer + 1], False, part, *outputs)
             else:
                 labels, confidence, _ = outputs
-                patches.append(_patch(part, labels, confidence, self.graph.nearest.points))
+                patches.append(Patch(*_patch(part, labels, confidence, self.graph.nearest.points)))
             yield 2 * len(part)
 
     def _update_points(self, layer: int, rows: Rows) -> Work:
         first, targets, sources, lengths = tables.chunked(rows.starts, rows.sources, rows.lengths)
         pools, masses = [], []
-        step = self._slice(layer, tables.CHUNK)
-        for start in range(0, len(targets), step):
-            span = slice(start, start + step)
+        block = self._blocks[f"layer{layer}_chunks"]
+        for start in range(0, len(targets), _SLICE_CHUNKS):
+            span = slice(start, start + _SLICE_CHUNKS)
             table = np.ascontiguousarray(sources[:, span]), np.ascontiguousarray(lengths[:, span])
-            inputs = tables.gather(self._states[layer], targets[span], *table, self._scratch)
-            pool, mass = self._blocks[f"layer{layer}_chunks"](*inputs)
+            pool, mass = block(
+                *tables.gather_chunks(self._states[layer], targets[span], *table, block.input_shapes[0][2])
+            )
             pools.append(pool)
             masses.append(mass)
             yield 3 * len(pool)
-        pool, mass = np.concatenate(pools), np.concatenate(masses, axis=2)
+        if len(pools) > 1:
+            pool, mass = np.concatenate(pools), np.concatenate(masses, axis=2)
         for group in _similar_lengths(first):
             outputs = self._blocks[f"layer{layer}_merge"](*tables.padded(first, group, pool, mass))
             tables.store(self._states[layer + 1], True, rows.targets[group], *outputs)
@@ -178,10 +191,10 @@ def _similar_lengths(first: np.ndarray) -> list[np.ndarray]:
 
 
 @kernel
-def _patch(pixels: np.ndarray, labels: np.ndarray, confidence: np.ndarray, nearest: np.ndarray) -> Patch:
-    patch = Patch(pixels.copy(), labels.astype(np.int16), confidence.copy())
+def _patch(
+    pixels: np.ndarray, labels: np.ndarray, confidence: np.ndarray, nearest: np.ndarray
+) -> tuple[np.ndarray, ...]:
     for n, pixel in enumerate(pixels):
-        # A grey level alone is no evidence of a class.
-        if nearest[pixel, 0] < 0:
-            patch.labels[n], patch.confidence[n] = -1, 0
-    return patch
+        if nearest[pixel, 0] < 0:  # a grey level alone is no evidence of a class
+            labels[n], confidence[n] = -1, 0
+    return pixels.copy(), labels.astype(np.int16), confidence

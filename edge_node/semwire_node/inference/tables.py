@@ -1,7 +1,7 @@
 """One layer's cached node states, and the gathers that lay them out for an ONNX block.
 
-The layout is chosen for ONNX Runtime. Scores are (heads, slots, n), so that the softmax is a few
-operations on long rows; values are (n, slots, features), so that pooling is one small matrix product.
+Scores are laid out (heads, slots, n), so that the softmax is a few operations on long rows. An empty
+slot holds any finite value, and the mask takes its weight away.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ ABSENT = np.float32(-1e30)
 class States(NamedTuple):
     """Rows are nodes: the pixels, then the points. A score row is each head's source, then target, score.
 
-    Pixels may be narrower than points in the first layer; they count as padded with zeros.
+    Values are projected for the layer, except that the first layer's pixels are the image's channels.
     """
 
     pixel_values: np.ndarray
@@ -27,14 +27,16 @@ class States(NamedTuple):
 
     @classmethod
     def empty(cls, pixels: int, pixel_width: int, point_width: int, scores: int) -> "States":
-        shapes = (pixels, pixel_width), (0, point_width), (pixels + pixels // 8, scores)
+        shapes = (pixels, pixel_width), (1, point_width), (pixels + pixels // 8, scores)
         return cls(*(np.zeros(shape, np.float32) for shape in shapes))
 
     def with_room(self, points: int) -> "States":
         if points <= len(self.point_values):
             return self
         point_values = grown(self.point_values, points)
-        return States(self.pixel_values, point_values, grown(self.scores, len(self.pixel_values) + len(point_values)))
+        return States(
+            self.pixel_values, point_values, grown(self.scores, len(self.pixel_values) + len(point_values))
+        )
 
 
 @kernel
@@ -50,27 +52,57 @@ def store(states: States, are_points: bool, rows: np.ndarray, values: np.ndarray
 
 
 @kernel
-def gather(
+def gather_pixels(
     states: States, targets: np.ndarray, sources: np.ndarray, lengths: np.ndarray, scratch: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """A block's inputs for a (slots, n) table of sources; the values live in `scratch` until the next call."""
+) -> tuple[np.ndarray, ...]:
+    """The inputs of a `pixels` block; the values live in `scratch` until the next call."""
+    pixel_values = _rows(states.pixel_values, sources[:9], 0, scratch)
+    point_values = _rows(
+        states.point_values, sources[9:], len(states.pixel_values), scratch[pixel_values.size :]
+    )
+    from_scores, to_scores, mask = _scores(states.scores, targets, sources)
+    return pixel_values, point_values, from_scores, to_scores, lengths, mask
+
+
+@kernel
+def gather_chunks(
+    states: States, targets: np.ndarray, sources: np.ndarray, lengths: np.ndarray, width: int
+) -> tuple[np.ndarray, ...]:
+    """The inputs of a `chunks` block. In rows of `width`, pixels stand to the left and points to the right."""
     pixel_values, point_values, scores = states
+    values = np.zeros((sources.shape[1], len(sources), width), np.float32)
+    for n in range(len(values)):
+        for slot in range(len(sources)):
+            point = sources[slot, n] - len(pixel_values)
+            if point >= 0:
+                for feature in range(point_values.shape[1]):
+                    column = np.uint64(width - point_values.shape[1] + feature)
+                    values[n, slot, column] = point_values[np.uint64(point), feature]
+            elif sources[slot, n] >= 0:
+                for feature in range(pixel_values.shape[1]):
+                    values[n, slot, feature] = pixel_values[np.uint64(sources[slot, n]), feature]
+    from_scores, to_scores, mask = _scores(scores, targets, sources)
+    return values, from_scores, to_scores, lengths, mask
+
+
+@kernel
+def _rows(table: np.ndarray, nodes: np.ndarray, first: int, scratch: np.ndarray) -> np.ndarray:
+    width = table.shape[1]
+    source, nodes_flat = table.reshape(-1), nodes.reshape(-1)
+    if width == 1:
+        for n in range(len(nodes_flat)):
+            scratch[n] = source[np.uint64(max(nodes_flat[n] - first, 0))]
+    else:
+        for n in range(len(nodes_flat)):
+            start, to = np.uint64(max(nodes_flat[n] - first, 0) * width), np.uint64(n * width)
+            for feature in range(np.uint64(width)):
+                scratch[to + feature] = source[start + feature]
+    return scratch[: nodes.size * width].reshape(*nodes.shape, width)
+
+
+@kernel
+def _scores(scores: np.ndarray, targets: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, ...]:
     (slots, count), heads = sources.shape, scores.shape[1] // 2
-    pixels, narrow, width = len(pixel_values), pixel_values.shape[1], point_values.shape[1]
-    values = scratch[: count * slots * width].reshape(count, slots, width)
-    if narrow < width:
-        values[:] = 0
-    for n in range(count):
-        for slot in range(slots):
-            source = sources[slot, n]
-            if source >= pixels:
-                for feature in range(width):
-                    values[n, slot, feature] = point_values[np.uint64(source - pixels), feature]
-            elif source >= 0:
-                for feature in range(narrow):
-                    values[n, slot, feature] = pixel_values[np.uint64(source), feature]
-            else:
-                values[n, slot] = 0
     from_scores = np.empty((heads, slots, count), np.float32)
     to_scores = np.empty((heads, 1, count), np.float32)
     mask = np.empty((slots, count), np.float32)
@@ -82,8 +114,8 @@ def gather(
                 from_scores[head, slot, n] = scores[np.uint64(max(sources[slot, n], 0)), head]
     for slot in range(slots):
         for n in range(count):
-            mask[slot, n] = ABSENT if sources[slot, n] < 0 else 0
-    return values, from_scores, to_scores, lengths, mask
+            mask[slot, n] = ABSENT if sources[slot, n] < 0 else np.float32(0)
+    return from_scores, to_scores, mask
 
 
 @kernel
@@ -114,9 +146,9 @@ def padded(
     row_pools = np.zeros((len(rows), heads, longest, width), np.float32)
     row_masses = np.full((len(rows), heads, 1, longest), ABSENT, np.float32)
     for n, row in enumerate(rows):
-        for chunk in range(first[row], first[row + 1]):
+        for place, chunk in enumerate(range(first[row], first[row + 1])):
             for head in range(heads):
-                row_masses[n, head, 0, chunk - first[row]] = masses[head, 0, chunk]
+                row_masses[n, head, 0, place] = masses[head, 0, chunk]
                 for feature in range(width):
-                    row_pools[n, head, chunk - first[row], feature] = pools[chunk, head, feature]
+                    row_pools[n, head, np.uint64(place), feature] = pools[np.uint64(chunk), head, feature]
     return row_pools, row_masses

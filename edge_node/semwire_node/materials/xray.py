@@ -71,7 +71,9 @@ def element(symbol: str) -> Element:
     ]
     with warnings.catch_warnings(action="ignore"):  # the tables are rough under 0.5 keV, and say so
         absorption = xraydb.mu_elam(symbol, _GRID_KEV * 1000)
-    return Element(xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)), absorption)
+    return Element(
+        xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)), absorption
+    )
 
 
 def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
@@ -81,7 +83,9 @@ def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
 @cache
 def mass_fractions(formula: str) -> dict[str, float]:
     try:
-        masses = {symbol: atoms * element(symbol).mass for symbol, atoms in _xraydb().chemparse(formula).items()}
+        masses = {
+            symbol: atoms * element(symbol).mass for symbol, atoms in _xraydb().chemparse(formula).items()
+        }
         return {symbol: mass / sum(masses.values()) for symbol, mass in masses.items()}
     except (ValueError, IndexError, ZeroDivisionError):
         raise InputError(

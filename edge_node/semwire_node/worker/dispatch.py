@@ -11,7 +11,16 @@ from dataclasses import dataclass, field
 from semwire.checks import check_name
 from semwire.errors import SemwireError
 from semwire.messages import (
-    Ack, Credit, GetResult, Query, Refusal, Reply, Request, Subscribe, Unsubscribe, Write,
+    Ack,
+    Credit,
+    GetResult,
+    Query,
+    Refusal,
+    Reply,
+    Request,
+    Subscribe,
+    Unsubscribe,
+    Write,
 )
 from semwire_node.engine import Engine
 from semwire_node.engine.field import Field
@@ -39,7 +48,10 @@ class _Subscriber:
     behind: dict[Field, None] = field(default_factory=dict)
 
     def notice(self, revised: Field) -> None:
-        if self.request.run in (None, revised.opening.run) and self.request.field in (None, revised.opening.field):
+        if self.request.run in (None, revised.opening.run) and self.request.field in (
+            None,
+            revised.opening.field,
+        ):
             self.behind[revised] = None
 
 

@@ -19,7 +19,16 @@ class WorkerProcess:
 @contextmanager
 def spawn_worker(*options: str, endpoint: str = "tcp://127.0.0.1:*") -> Iterator[WorkerProcess]:
     """Run `semwire serve` with these options, by default on a free port."""
-    command = [sys.executable, "-m", "semwire_node.cli", "serve", "--endpoint", endpoint, "--until-eof", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "semwire_node.cli",
+        "serve",
+        "--endpoint",
+        endpoint,
+        "--until-eof",
+        *options,
+    ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         try:

@@ -7,7 +7,9 @@ which owns the engine and hands encoded replies back. Nothing is shared but the 
 import ipaddress
 import queue
 import threading
+import time
 import uuid
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import zmq
@@ -15,13 +17,27 @@ import zmq
 from semwire import limits
 from semwire.codec import Malformed, decode_request, encode
 from semwire.errors import InputError, WorkerError
-from semwire.messages import VERSION, Hello, Ping, Pong, Refusal, Reply, Request, Subscribe, Unsubscribe, Welcome
+from semwire.messages import (
+    VERSION,
+    Hello,
+    Ping,
+    Pong,
+    Refusal,
+    Reply,
+    Request,
+    Subscribe,
+    Unsubscribe,
+    Welcome,
+)
 from semwire_node.engine import Engine
 from semwire_node.worker.dispatch import WINDOW_BYTES, WINDOW_MESSAGES, Dispatcher
 
 # About 2 ms of work between looks at the inbox.
 _BUDGET = 20_000
 _INBOX_MESSAGES = 1024
+_RECEIVE_AT_ONCE = 128
+# Each wake of the socket thread takes the GIL from the engine, so under load it lets messages gather.
+_COALESCE_S = 0.0015
 
 
 class Server:
@@ -30,6 +46,7 @@ class Server:
         self._id = uuid.uuid4().hex
         self._dispatcher = Dispatcher(engine)
         self._inbox: queue.SimpleQueue[tuple[bytes, Request] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[list[tuple[bytes, bytes]]] = queue.SimpleQueue()
         self._subscriptions: dict[bytes, int] = {}
         self._stopping = False
         self._context = zmq.Context()
@@ -44,7 +61,8 @@ class Server:
         except zmq.ZMQError as error:
             self._context.destroy()
             raise InputError(
-                "bad_endpoint", f"cannot listen on {endpoint}: {zmq.strerror(error.errno)}; use another --endpoint"
+                "bad_endpoint",
+                f"cannot listen on {endpoint}: {zmq.strerror(error.errno)}; use another --endpoint",
             ) from None
         self.endpoint = self._router.getsockopt_string(zmq.LAST_ENDPOINT)
 
@@ -53,11 +71,11 @@ class Server:
         self._stopping = True
 
     def serve(self) -> None:
-        outbox, replies = self._context.socket(zmq.PAIR), self._context.socket(zmq.PAIR)
-        outbox.hwm = replies.hwm = 0
+        outbox, doorbell = self._context.socket(zmq.PAIR), self._context.socket(zmq.PAIR)
+        outbox.hwm = doorbell.hwm = 0
         outbox.bind("inproc://replies")
-        replies.connect("inproc://replies")
-        computing = threading.Thread(target=self._compute, args=(replies,), name="engine")
+        doorbell.connect("inproc://replies")
+        computing = threading.Thread(target=self._compute, args=(doorbell,), name="engine")
         computing.start()
         poller = zmq.Poller()
         poller.register(outbox, zmq.POLLIN)
@@ -67,20 +85,37 @@ class Server:
                     raise WorkerError("internal", "the engine thread died; its traceback is above")
                 has_room = self._inbox.qsize() < _INBOX_MESSAGES
                 poller.register(self._router, zmq.POLLIN if has_room else 0)
-                for socket, _ in poller.poll(100 if has_room else 1):
-                    if socket is outbox:
-                        self._send(outbox.recv(), outbox.recv(copy=False))
-                    else:
-                        self._receive(*self._router.recv_multipart())
+                ready = dict(poller.poll(100 if has_room else 1))
+                if outbox in ready:
+                    self._send_waiting(outbox)
+                if self._router in ready:
+                    working = self._dispatcher.engine.busy
+                    self._receive_waiting()
+                    if working:
+                        time.sleep(_COALESCE_S)
         finally:
             self._inbox.put(None)
             computing.join()
             self._context.destroy()
 
+    def _send_waiting(self, outbox: zmq.Socket) -> None:
+        for _ in range(self._outbox.qsize()):
+            outbox.recv()
+            for peer, frame in self._outbox.get():
+                self._send(peer, frame)
+
+    def _receive_waiting(self) -> None:
+        with suppress(zmq.Again):
+            for _ in range(_RECEIVE_AT_ONCE):
+                peer, frame = self._router.recv(zmq.NOBLOCK), self._router.recv(copy=False)
+                self._receive(peer, frame.bytes, *(self._router.recv_multipart() if frame.more else ()))
+
     def _receive(self, peer: bytes, *frames: bytes) -> None:
         try:
             if len(frames) != 1:
-                raise Malformed("bad_message", f"a message is one frame, not {len(frames)}; use a DEALER socket")
+                raise Malformed(
+                    "bad_message", f"a message is one frame, not {len(frames)}; use a DEALER socket"
+                )
             request = decode_request(frames[0])
         except Malformed as error:
             self._send(peer, encode(Refusal(error.code, error.message[:2000], error.seq, error.ref)))
@@ -101,9 +136,11 @@ class Server:
             message = f"the client speaks protocol {query.version} but this worker speaks {VERSION}"
             return Refusal("bad_version", message, ref=query.ref)
         bundle = self._dispatcher.engine.bundle
-        return Welcome(query.ref, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES)
+        return Welcome(
+            query.ref, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES
+        )
 
-    def _send(self, peer: bytes, frame: bytes | zmq.Frame) -> None:
+    def _send(self, peer: bytes, frame: bytes) -> None:
         try:
             self._router.send(peer, zmq.SNDMORE | zmq.NOBLOCK)
         except zmq.ZMQError:
@@ -111,9 +148,9 @@ class Server:
             if self._subscriptions.pop(peer, None) is not None:
                 self._inbox.put((peer, Unsubscribe()))
         else:
-            self._router.send(frame, copy=False)
+            self._router.send(frame, copy=len(frame) < 1 << 20)
 
-    def _compute(self, replies: zmq.Socket) -> None:
+    def _compute(self, doorbell: zmq.Socket) -> None:
         dispatcher = self._dispatcher
         while True:
             for _ in range(max(self._inbox.qsize(), not dispatcher.engine.busy)):
@@ -121,9 +158,9 @@ class Server:
                     return
                 dispatcher.handle(*entry)
             dispatcher.advance(_BUDGET)
-            for peer, reply in dispatcher.take_replies():
-                replies.send(peer, zmq.SNDMORE)
-                replies.send(encode(reply), copy=False)
+            if replies := dispatcher.take_replies():
+                self._outbox.put([(peer, encode(reply)) for peer, reply in replies])
+                doorbell.send(b"")
 
 
 def _check_loopback(endpoint: str) -> None:
