@@ -22,9 +22,7 @@ def random_window(shape, rng):
     if rng.random() < 0.3:
         return slice(0, shape[0]), slice(0, shape[1])
     corners = [rng.integers(0, side) for side in shape]
-    return tuple(
-        slice(int(c), int(rng.integers(c, side)) + 1) for c, side in zip(corners, shape, strict=True)
-    )
+    return tuple(slice(int(c), int(rng.integers(c, side)) + 1) for c, side in zip(corners, shape, strict=True))
 
 
 def random_shape(rng):

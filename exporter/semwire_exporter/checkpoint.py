@@ -49,7 +49,5 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
         saved = None
     if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            "bad_file", f"{path} is not a version {FORMAT_VERSION} checkpoint of `semwire-export train`"
-        )
+        raise InputError("bad_file", f"{path} is not a version {FORMAT_VERSION} checkpoint of `semwire-export train`")
     return Checkpoint.parse(saved, path)

@@ -25,9 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     training = commands.add_parser("train", help="train from a TOML file")
     training.add_argument("config", type=Path, metavar="CONFIG")
     training.add_argument("--out", type=Path, required=True, metavar="CHECKPOINT")
-    training.add_argument(
-        "--data", type=Path, metavar="DIR", help="where the maps are; default: beside CONFIG"
-    )
+    training.add_argument("--data", type=Path, metavar="DIR", help="where the maps are; default: beside CONFIG")
     training.add_argument("--resume", action="store_true", help="go on from the checkpoint at --out")
     training.set_defaults(run=_train)
     converting = commands.add_parser("convert", help="write a checkpoint as a bundle, checked against torch")

@@ -108,9 +108,7 @@ def convert_gat(
                 return embedding(torch.from_numpy(data))
             return torch.from_numpy(bundle["embedding"](data)[0])
 
-        return _difference_from_pyg(
-            bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed
-        )
+        return _difference_from_pyg(bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed)
 
     return write_bundle(
         out,
@@ -126,16 +124,12 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise InputError("bad_file", f"{path} is not an ONNX file") from None
     if len(model.graph.input) != 1 or len(model.graph.output) != 1:
-        raise InputError(
-            "bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)"
-        )
+        raise InputError("bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)")
     return model
 
 
 @torch.no_grad()
-def _difference_from_pyg(
-    bundle: Bundle, layers: list[nn.Module], embed: Callable[[np.ndarray], torch.Tensor]
-) -> float:
+def _difference_from_pyg(bundle: Bundle, layers: list[nn.Module], embed: Callable[[np.ndarray], torch.Tensor]) -> float:
     """Stream a random field through the node's own code, and compare the logits after each batch."""
     rng, shape = np.random.default_rng(0), (40, 48)
     channels, kind, image_channels = GatModel.example_run(bundle)
@@ -143,9 +137,7 @@ def _difference_from_pyg(
     inputs = FieldInputs(shape, kind, len(channels))
     segmenter = model.segmenter(inputs)
     inputs.add_tile((0, 0), rng.random((*shape, image_channels), np.float32))
-    pixels = (
-        inputs.image.reshape(-1, image_channels) - model.network.image_offset
-    ) * model.network.image_scale
+    pixels = (inputs.image.reshape(-1, image_channels) - model.network.image_offset) * model.network.image_scale
     worst = 0.0
     for count in (2, 60, 1):
         data = rng.poisson(1000 * rng.dirichlet(np.full(len(channels), 0.3), count)).astype(np.uint16)
@@ -159,8 +151,6 @@ def _difference_from_pyg(
         difference = np.abs(segmenter.logits(np.arange(len(pixels))) - expected).max()
         # float32 keeps about six digits, so logits in the hundreds cannot agree to four decimals.
         if not difference <= TOLERANCE * max(1.0, np.abs(expected).max() / 10):
-            raise SemwireError(
-                "export_mismatch", f"the bundle's logits differ from PyG's by {difference:.2g}"
-            )
+            raise SemwireError("export_mismatch", f"the bundle's logits differ from PyG's by {difference:.2g}")
         worst = max(worst, float(difference))
     return worst

@@ -45,9 +45,7 @@ class Examples:
         if len({image.shape[2] for image in self._images}) > 1:
             raise InputError("bad_file", "the training maps differ in their number of image channels")
         if any(not -0.5 <= image.min() <= image.max() <= 1.5 for image in self._images):
-            raise InputError(
-                "bad_file", "float images must run from 0 to 1; divide by the detector's full scale"
-            )
+            raise InputError("bad_file", "float images must run from 0 to 1; divide by the detector's full scale")
         present = [{int(i): s.classes[i] for i in np.unique(s.labels) if i >= 0} for s in specimens]  # type: ignore[arg-type]
         classes = list(dict.fromkeys(name for names in present for name in names.values()))
         self._labels = []
@@ -59,10 +57,7 @@ class Examples:
         self._channel_maps = [match_channels(specimen.channels, channels) for specimen in specimens]
         self._splits = [max(1, int(s.shape[1] * (1 - config.training.held_out))) for s in specimens]
         grey = np.concatenate(
-            [
-                im[:, :split].reshape(-1, im.shape[2])
-                for im, split in zip(self._images, self._splits, strict=True)
-            ]
+            [im[:, :split].reshape(-1, im.shape[2]) for im, split in zip(self._images, self._splits, strict=True)]
         )
         beams = {specimen.beam_kv for specimen in specimens}
         self.facts = DataFacts(
@@ -90,9 +85,7 @@ class Examples:
             width = specimen.shape[1] - split
             height = min(specimen.shape[0], max(32, _VALIDATION_PIXELS // len(self._specimens) // width))
             corner, size = np.array([(specimen.shape[0] - height) // 2, split]), np.array([height, width])
-            examples += [
-                self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS
-            ]
+            examples += [self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS]
         return examples
 
     def _example(
@@ -142,9 +135,7 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
             raise InputError("bad_file", f"{folder / entry.file} has no labels to train on")
         # The image moves into the frame of the points and labels.
         shift = (-entry.offset[0], -entry.offset[1], 0)[: specimen.image.ndim]
-        specimens.append(
-            replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest"))
-        )
+        specimens.append(replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest")))
     if simulated := config.simulated:
         rng = np.random.default_rng(config.seed)
         for _ in range(simulated.specimens):
@@ -165,9 +156,7 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
 
 def describe_sources(config: Config) -> str:
     names = [Path(entry.file).stem for entry in config.maps]
-    return ", ".join(
-        names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else [])
-    )
+    return ", ".join(names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else []))
 
 
 def _shared_channels(specimens: list[Specimen]) -> Channels:
@@ -175,6 +164,4 @@ def _shared_channels(specimens: list[Specimen]) -> Channels:
     if isinstance(first, EnergyAxis):
         return MODEL_AXIS
     named = [specimen.channels for specimen in specimens if not isinstance(specimen.channels, EnergyAxis)]
-    return tuple(
-        name for name in first if all(name.casefold() in map(str.casefold, other) for other in named)
-    )
+    return tuple(name for name in first if all(name.casefold() in map(str.casefold, other) for other in named))

@@ -22,9 +22,7 @@ class SpectrumEmbedding(nn.Module):
         return self.layers(spectra)
 
 
-def gat_layers(
-    inputs: int, classes: int, layers: int = 3, channels: int = 16, heads: int = 2
-) -> list[nn.Module]:
+def gat_layers(inputs: int, classes: int, layers: int = 3, channels: int = 16, heads: int = 2) -> list[nn.Module]:
     """Hidden layers concatenate `heads` of `channels` each; the last averages its heads."""
     stack: list[nn.Module] = []
     for _ in range(layers - 1):
@@ -33,9 +31,7 @@ def gat_layers(
     return [*stack, GATConv(inputs, classes, heads, concat=False, edge_dim=1, fill_value=0.0)]
 
 
-def run_layers(
-    layers: Sequence[nn.Module] | nn.ModuleList, nodes: Tensor, edges: Tensor, lengths: Tensor
-) -> Tensor:
+def run_layers(layers: Sequence[nn.Module] | nn.ModuleList, nodes: Tensor, edges: Tensor, lengths: Tensor) -> Tensor:
     for layer in layers:
         if isinstance(layer, GATConv):
             nodes = layer(nodes, edges, lengths[:, None] if layer.edge_dim else None)

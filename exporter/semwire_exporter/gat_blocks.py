@@ -46,9 +46,7 @@ def read_layers(modules: Sequence[nn.Module]) -> list[Layer]:
         if type(module) is GATConv:
             layers.append(_read_conv(index, module))
             if len(layers) > 1 and len(layers[-1].projection) != len(layers[-2].bias):
-                raise _unsupported(
-                    index, module, "its input is not as wide as the output of the layer before"
-                )
+                raise _unsupported(index, module, "its input is not as wide as the output of the layer before")
         elif type(module) in _ACTIVATIONS and layers:
             activation = _ACTIVATIONS[type(module)].format(module)
             layers[-1] = replace(layers[-1], activations=(*layers[-1].activations, activation))
@@ -61,9 +59,7 @@ def read_layers(modules: Sequence[nn.Module]) -> list[Layer]:
 
 
 def _unsupported(index: int, module: nn.Module, reason: str) -> InputError:
-    return InputError(
-        "unsupported_layer", f"layer {index}, {type(module).__name__}, is not supported: {reason}"
-    )
+    return InputError("unsupported_layer", f"layer {index}, {type(module).__name__}, is not supported: {reason}")
 
 
 def _read_conv(index: int, conv: GATConv) -> Layer:
@@ -86,9 +82,7 @@ def _read_conv(index: int, conv: GATConv) -> Layer:
     held = {name: value.detach().cpu().double().numpy() for name, value in conv.state_dict().items()}
     heads, channels = conv.heads, conv.out_channels
     projection = held["lin.weight"].reshape(heads, channels, -1)
-    scorer = np.hstack(
-        [np.einsum("hci,hc->ih", projection, held[name][0]) for name in ("att_src", "att_dst")]
-    )
+    scorer = np.hstack([np.einsum("hci,hc->ih", projection, held[name][0]) for name in ("att_src", "att_dst")])
     per_length = np.zeros(heads)
     if conv.edge_dim:
         per_length = (held["lin_edge.weight"].reshape(heads, channels) * held["att_edge"][0]).sum(axis=1)
@@ -115,9 +109,7 @@ def gat_blocks(layers: list[Layer], image_channels: int, k: int) -> dict[str, on
     }
     for index, (layer, following) in enumerate(zip(layers, [*layers[1:], None], strict=True)):
         raw = 0 if index else image_channels
-        blocks |= {
-            f"layer{index}_{role}": block for role, block in _layer_blocks(layer, following, raw, k).items()
-        }
+        blocks |= {f"layer{index}_{role}": block for role, block in _layer_blocks(layer, following, raw, k).items()}
     return blocks
 
 
@@ -180,9 +172,7 @@ def _layer_blocks(layer: Layer, following: Layer | None, raw: int, k: int) -> di
         "pixel_ones": np.ones((1, 9)),
         "point_ones": np.ones((1, k)),
         "raw_projection": (layer.projection[:raw, None] * head_of).reshape(-1, width),
-        "chunk_projection": (np.vstack([layer.projection[:raw], np.eye(width)]) * head_of[:, None]).reshape(
-            -1, width
-        ),
+        "chunk_projection": (np.vstack([layer.projection[:raw], np.eye(width)]) * head_of[:, None]).reshape(-1, width),
         "mix": layer.mix,
         "bias": layer.bias if following else layer.bias[:, None],
     }
@@ -231,9 +221,7 @@ def _layer_blocks(layer: Layer, following: Layer | None, raw: int, k: int) -> di
 
 
 def _block(signature: str, body: str, constants: dict[str, np.ndarray]) -> onnx.ModelProto:
-    model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": {OPSET}]> block {signature} {{ {body} }}'
-    )
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {OPSET}]> block {signature} {{ {body} }}')
     for name in sorted({name for node in model.graph.node for name in node.input} & constants.keys()):
         value = constants[name].astype(np.float32 if constants[name].dtype.kind == "f" else np.int64)
         model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))

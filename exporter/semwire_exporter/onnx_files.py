@@ -18,9 +18,7 @@ from semwire_node.inference.manifest import Manifest
 OPSET = 18
 
 
-def export_module(
-    module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)
-) -> onnx.ModelProto:
+def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)) -> onnx.ModelProto:
     """The module as ONNX, with the `dynamic` axes of every input free."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
@@ -53,9 +51,7 @@ def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 def check_block(name: str, model: onnx.ModelProto) -> None:
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     for node in _all_nodes(nodes):
-        if node.op_type == "ScatterND" and any(
-            a.name == "reduction" and a.s != b"none" for a in node.attribute
-        ):
+        if node.op_type == "ScatterND" and any(a.name == "reduction" and a.s != b"none" for a in node.attribute):
             raise InputError(
                 "unsupported_layer",
                 f"block {name} has a ScatterND with a reduction, which ONNX Runtime sums wrongly on several "

@@ -22,16 +22,12 @@ class Network(nn.Module):
         size = config.model
         self.embedding = SpectrumEmbedding(len(data.channels), size.embedding)
         inputs = len(data.image_scale) + size.embedding
-        self.layers = nn.ModuleList(
-            gat_layers(inputs, len(data.classes), size.layers, size.channels, size.heads)
-        )
+        self.layers = nn.ModuleList(gat_layers(inputs, len(data.classes), size.layers, size.channels, size.heads))
 
     def forward(self, example: Example) -> tuple[Tensor, Tensor]:
         """The logits and labels of an example's labelled pixels."""
         device = next(self.parameters()).device
-        pixels, points, edges, lengths, labels = (
-            torch.as_tensor(a, device=device) for a in vars(example).values()
-        )
+        pixels, points, edges, lengths, labels = (torch.as_tensor(a, device=device) for a in vars(example).values())
         logits = run_layers(self.layers, joint_features(pixels, self.embedding(points)), edges, lengths)
         return logits[: len(labels)][labels >= 0], labels[labels >= 0]
 
@@ -54,9 +50,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
             config.graph,
             examples.facts,
         ):
-            raise InputError(
-                "bad_value", f"{out} was trained with another model, graph or data; it cannot resume"
-            )
+            raise InputError("bad_value", f"{out} was trained with another model, graph or data; it cannot resume")
         network.load_state_dict(state.weights)
         optimizer.load_state_dict(state.optimizer)
     validation = examples.validation()
@@ -65,9 +59,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
         rng = np.random.default_rng([config.seed, step])
         warm, cooled = min(1, (step + 1) / 50), (1 + math.cos(math.pi * step / schedule.steps)) / 2
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * warm * cooled
-        logits, labels = map(
-            torch.cat, zip(*(network(examples.draw(rng)) for _ in range(schedule.crops)), strict=True)
-        )
+        logits, labels = map(torch.cat, zip(*(network(examples.draw(rng)) for _ in range(schedule.crops)), strict=True))
         loss = nn.functional.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
         optimizer.zero_grad()
         loss.backward()
@@ -86,9 +78,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
                 news |= {"best_error": error, "best_weights": weights}
             state = state.model_copy(update=news)
             write_checkpoint(out, state)
-            progress.write(
-                f"step {step + 1}/{schedule.steps}: held-out error {error:.2%}, best {state.best_error:.2%}"
-            )
+            progress.write(f"step {step + 1}/{schedule.steps}: held-out error {error:.2%}, best {state.best_error:.2%}")
     return state
 
 
@@ -96,7 +86,5 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
 def _error(network: Network, examples: list[Example]) -> float:
     wrong = torch.cat([logits.argmax(dim=1) != labels for logits, labels in map(network, examples)])
     if not len(wrong):
-        raise InputError(
-            "bad_file", "the held-out part of the maps has no labelled pixel; raise training.held_out"
-        )
+        raise InputError("bad_file", "the held-out part of the maps has no labelled pixel; raise training.held_out")
     return float(wrong.float().mean())

@@ -11,9 +11,7 @@ from semwire.messages import Channels, EnergyAxis, OpenField, StartRun
 
 def check_name(what: str, name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= limits.NAME_CHARS or not name.isprintable():
-        raise InputError(
-            "bad_name", f"{what} name {name!r:.60} must be 1 to {limits.NAME_CHARS} printable characters"
-        )
+        raise InputError("bad_name", f"{what} name {name!r:.60} must be 1 to {limits.NAME_CHARS} printable characters")
 
 
 def _check_positive(what: str, value: float) -> None:
@@ -110,9 +108,7 @@ def check_positions(field: OpenField, yx: np.ndarray) -> np.ndarray:
     return pixels.astype(np.int32)
 
 
-def check_points(
-    run: StartRun, field: OpenField, yx: np.ndarray, data: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def check_points(run: StartRun, field: OpenField, yx: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The points' pixels, and their data as float32 values or as counts in the smallest unsigned type."""
     pixels = check_positions(field, yx)
     if data.ndim != 2 or len(data) != len(yx):

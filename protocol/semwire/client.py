@@ -51,14 +51,8 @@ def _array(what: str, value: ArrayLike) -> np.ndarray:
 def _channels(channels: EnergyAxis | Sequence[str]) -> Channels:
     if isinstance(channels, EnergyAxis):
         return EnergyAxis(float(channels.offset_kev), float(channels.step_kev), int(channels.count))
-    if (
-        isinstance(channels, str)
-        or not np.iterable(channels)
-        or not all(isinstance(c, str) for c in channels)
-    ):
-        raise InputError(
-            "bad_channels", "channels must be an EnergyAxis or a list of names, like ['Na', 'Mg']"
-        )
+    if isinstance(channels, str) or not np.iterable(channels) or not all(isinstance(c, str) for c in channels):
+        raise InputError("bad_channels", "channels must be an EnergyAxis or a list of names, like ['Na', 'Mg']")
     return tuple(map(str, channels))
 
 
@@ -82,9 +76,7 @@ class Worker:
         """Start a run, or join the one of that name if its settings are the same."""
         session = self._session
         beam_kv = None if beam_kv is None else float(beam_kv)
-        start = StartRun(
-            session.client, session.seq + 1, name, float(pixel_um), _channels(channels), kind, beam_kv
-        )
+        start = StartRun(session.client, session.seq + 1, name, float(pixel_um), _channels(channels), kind, beam_kv)
         checks.check_run(start)
         session.write(start)
         session.flush()

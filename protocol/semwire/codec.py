@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, get_type_hints
 
 import msgpack
 import numpy as np
@@ -83,9 +83,7 @@ def _decode(frame: bytes, kinds: Mapping[str, Any], header_limit: int) -> Any:
         header.update(_arrays(frame, 4 + size, header.pop("arrays", ())))
         return _reader(kind)(header)
     except (ValueError, TypeError, msgpack.UnpackException) as cause:
-        error = Malformed(
-            "bad_message", f"not a semwire message: {str(cause) or 'the header is not msgpack'}"
-        )
+        error = Malformed("bad_message", f"not a semwire message: {str(cause) or 'the header is not msgpack'}")
         for key in ("seq", "ref"):
             if isinstance(header, dict) and type(header.get(key)) is int and abs(header[key]) < 2**53:
                 setattr(error, key, header[key])
@@ -161,7 +159,8 @@ def _first_that_fits(readers: list[Callable[[Any], Any]], value: Any) -> Any:
 
 
 def _record_reader(kind: Any) -> Callable[[Any], Any]:
-    fields = [(f.name, _reader(f.type), f.default is dataclasses.MISSING) for f in dataclasses.fields(kind)]
+    hints = get_type_hints(kind)
+    fields = [(f.name, _reader(hints[f.name]), f.default is dataclasses.MISSING) for f in dataclasses.fields(kind)]
     names = {name for name, _, _ in fields}
 
     def read_record(value: Any) -> Any:

@@ -20,7 +20,7 @@ class Link:
         self.endpoint = endpoint
         self.refs = itertools.count(1)
         self._heard_at: float | None = None
-        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.linger = 100
         self._socket.reconnect_ivl = 20
         self._socket.reconnect_ivl_max = 500

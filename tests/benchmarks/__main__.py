@@ -28,9 +28,7 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="PART", help="run only these parts")
     args = parser.parse_args()
     if not ENVIRONMENT.items() <= os.environ.items():
-        return subprocess.call(
-            [sys.executable, "-m", __package__, *sys.argv[1:]], env=os.environ | ENVIRONMENT
-        )
+        return subprocess.call([sys.executable, "-m", __package__, *sys.argv[1:]], env=os.environ | ENVIRONMENT)
     for name in ENVIRONMENT:
         del os.environ[name]  # workers run as users would start them
     report, parts = Report(), import_module(f"{__package__}.{args.name}").PARTS

@@ -94,9 +94,7 @@ def one_point(report, data):
     assert scene.agreement(engine, kept[changed], labels[changed]) > 0.999
     ours_ms, theirs_ms, forward_ms = (1000 * np.median(times) for times in (ours, theirs, forward))
     detail = f"{ours_ms:.2f} ms against {theirs_ms:.0f} ms, of which {forward_ms:.0f} ms is the forward pass"
-    report.target(
-        "one new point, against PyG on the k-hop subgraph", theirs_ms / ours_ms, ">=", 50, "x", detail
-    )
+    report.target("one new point, against PyG on the k-hop subgraph", theirs_ms / ours_ms, ">=", 50, "x", detail)
 
 
 def field_size(report, data):
@@ -105,8 +103,7 @@ def field_size(report, data):
         scene = Scene(side, spare=100)
         engine = scene.ours()
         medians.append(
-            1000
-            * np.median([timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))])
+            1000 * np.median([timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))])
         )
     detail = f"{medians[1]:.2f} ms against {medians[0]:.2f} ms"
     report.target("one new point, 2048² against 256²", medians[1] / medians[0], "<=", 1.5, "x", detail)

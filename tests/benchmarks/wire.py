@@ -119,13 +119,9 @@ def memory(report, data):
                 for part in slices(yx, 500):
                     field.add_points(part, measure(part))
                 field.close()
-                detail = (
-                    f"{len(yx):,} spectra simulated, sent and mapped in {time.perf_counter() - start:.1f} s"
-                )
+                detail = f"{len(yx):,} spectra simulated, sent and mapped in {time.perf_counter() - start:.1f} s"
                 used_mb = peak_memory_mb(spawned.process.pid)
-            report.target(
-                f"{model}: peak worker memory at {side}², 12%", used_mb, "<=", limit_mb, " MB", detail
-            )
+            report.target(f"{model}: peak worker memory at {side}², 12%", used_mb, "<=", limit_mb, " MB", detail)
 
 
 def start_up(report, data):

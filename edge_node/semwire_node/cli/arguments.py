@@ -34,9 +34,7 @@ def parser() -> ArgumentParser:
 
     serve = command("serve", "run a worker")
     serve.add_argument("--endpoint", default=DEFAULT_ENDPOINT, metavar="URL", help="default %(default)s")
-    serve.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="cuda fails without it"
-    )
+    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="cuda fails without it")
     serve.add_argument("--threads", type=natural, default=1, help="for ONNX Runtime; default %(default)s")
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")
 
@@ -70,13 +68,9 @@ def parser() -> ArgumentParser:
     info.add_argument("--json", action="store_true")
 
     for subcommand in (serve, replay, evaluate):
-        subcommand.add_argument(
-            "--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}"
-        )
+        subcommand.add_argument("--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}")
     for subcommand in (replay, evaluate):
-        subcommand.add_argument(
-            "--sampling", choices=("grid", "random"), default="grid", help="default %(default)s"
-        )
+        subcommand.add_argument("--sampling", choices=("grid", "random"), default="grid", help="default %(default)s")
     for subcommand in (demo, replay, evaluate):
         subcommand.add_argument("--seed", type=natural, default=0)
     return root

@@ -16,9 +16,7 @@ from semwire_node.worker.process import spawn_worker
 
 def run(args: Namespace) -> None:
     if args.endpoint and args.model:
-        raise InputError(
-            "bad_value", "--model cannot change the worker at --endpoint; give it to `semwire serve`"
-        )
+        raise InputError("bad_value", "--model cannot change the worker at --endpoint; give it to `semwire serve`")
     specimen = read_map(args.file)
     args.out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(args.seed)

@@ -17,9 +17,7 @@ def run(args: Namespace) -> None:
     bundle = Bundle(args.model or DEFAULT_MODEL, args.device, args.threads)
     engine = Engine(bundle)
     server = Server(engine, args.endpoint)
-    slow = threading.Timer(
-        4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr}
-    )
+    slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
     slow.daemon = True
     slow.start()
     engine.warm_up()

@@ -8,9 +8,7 @@ from semwire_node.instruments import sem
 from semwire_node.instruments.specimen import Specimen
 
 
-def stream(
-    endpoint: str, run: str, specimen: Specimen, yx: np.ndarray, rng: np.random.Generator
-) -> semwire.Result:
+def stream(endpoint: str, run: str, specimen: Specimen, yx: np.ndarray, rng: np.random.Generator) -> semwire.Result:
     """The closed field's map, as a subscriber holds it."""
     with semwire.connect(endpoint, timeout_s=600) as worker:
         field = sem.open_field(worker, specimen, run)
@@ -22,9 +20,7 @@ def stream(
             for measured in sem.measure(field, specimen, yx, rng):
                 progress.update(measured)
                 if update := updates.poll():
-                    progress.set_postfix_str(
-                        f"revision {update.revision} reflects {update.points}", refresh=False
-                    )
+                    progress.set_postfix_str(f"revision {update.revision} reflects {update.points}", refresh=False)
             revision = field.close().revision
             return next(update for update in updates if update.revision >= revision)
 

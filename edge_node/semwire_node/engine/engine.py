@@ -107,8 +107,6 @@ class Engine:
         checks.check_field(opening)
         run = self.run(opening.run)
         if opening.field in run.fields:
-            raise InputError(
-                "field_exists", f"run {opening.run} already has a field {opening.field}; use another name"
-            )
+            raise InputError("field_exists", f"run {opening.run} already has a field {opening.field}; use another name")
         run.fields[opening.field] = Field(run.start, run.model, opening)
         self._revised[run.fields[opening.field]] = None

@@ -43,9 +43,7 @@ class Field:
     def apply(self, write: FieldWrite) -> None:
         self.raise_failure()
         if isinstance(write, AddTile | AddPoints) and self._closing:
-            raise InputError(
-                "field_closed", f"field {write.field} is closed; open a new field for more input"
-            )
+            raise InputError("field_closed", f"field {write.field} is closed; open a new field for more input")
         if isinstance(write, AddTile):
             checks.check_tile(self.opening, write.origin, write.image)
             self._model.check_tile(write.image)

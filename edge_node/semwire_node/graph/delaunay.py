@@ -36,9 +36,7 @@ class Mesh(NamedTuple):
 class Triangulation:
     def __init__(self) -> None:
         triples, singles = np.zeros((0, 3), np.int32), np.zeros(0, np.int32)
-        self._mesh = Mesh(
-            triples, triples, singles, singles, singles, triples, singles, np.zeros(2, np.int64)
-        )
+        self._mesh = Mesh(triples, triples, singles, singles, singles, triples, singles, np.zeros(2, np.int64))
         self._chain = np.zeros(0, np.int32)
 
     def insert(self, yx: np.ndarray, points: np.ndarray, near: np.ndarray, dirty: DirtySet) -> None:
@@ -61,7 +59,7 @@ class Triangulation:
             order = np.lexsort(offsets.T[::-1])
             self._chain = everything[order]
             fresh = np.flatnonzero(order >= len(everything) - len(points))
-            dirty.add(self._chain[np.clip(fresh[:, None] + [-1, 0, 1], 0, len(order) - 1).ravel()])
+            dirty.add(self._chain[np.clip(fresh[:, None] + np.arange(-1, 2), 0, len(order) - 1).ravel()])
 
     def neighbours(self, yx: np.ndarray, points: np.ndarray, reach2: int) -> tuple[np.ndarray, np.ndarray]:
         """Each point's neighbours within reach, sorted by coordinate, as (row starts, points)."""
@@ -235,7 +233,7 @@ def _chain_neighbours(
 ) -> tuple[np.ndarray, np.ndarray]:
     rank = np.zeros(len(yx), np.int64)
     rank[chain] = np.arange(len(chain))
-    beside = rank[points, None] + [-1, 1]
+    beside = rank[points, None] + np.array([-1, 1])
     others = chain.take(beside, mode="clip")
     length2 = ((yx[others] - yx[points, None]) ** 2).sum(axis=2)
     keep = (beside >= 0) & (beside < len(chain)) & (length2 <= reach2)

@@ -36,7 +36,7 @@ class DirtySet(NamedTuple):
 
 
 @inlined
-def mark(flags: np.ndarray, order: np.ndarray, size: np.ndarray, node: int) -> None:
+def mark(flags: np.ndarray, order: np.ndarray, size: np.ndarray, node: int | np.integer) -> None:
     # No branch: with one, Numba counts references to the three arrays at every call. Hence the spare slot.
     order[np.uint64(size[0])] = node
     size[0] += not flags[np.uint64(node)]

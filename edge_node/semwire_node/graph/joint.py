@@ -134,9 +134,7 @@ class JointGraph:
         sources, lengths = self.pixel_table(pixels)
         parts = [(sources.ravel(), np.tile(pixels, len(sources)), lengths.ravel())]
         for rows in self.point_rows(np.arange(len(self.yx), dtype=np.int32)):
-            parts.append(
-                (rows.sources, np.repeat(rows.targets + self.pixels, np.diff(rows.starts)), rows.lengths)
-            )
+            parts.append((rows.sources, np.repeat(rows.targets + self.pixels, np.diff(rows.starts)), rows.lengths))
         sources, targets, lengths = map(np.concatenate, zip(*parts, strict=True))
         keep = (sources >= 0) & (sources != targets)
         return np.stack([sources[keep], targets[keep]]).astype(np.int64), lengths[keep]

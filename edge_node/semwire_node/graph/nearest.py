@@ -43,9 +43,7 @@ class Nearest(NamedTuple):
 
 
 @kernel
-def _flood(
-    radius2: np.ndarray, queue: np.ndarray, queued: np.ndarray, columns: int, y: int, x: int
-) -> np.ndarray:
+def _flood(radius2: np.ndarray, queue: np.ndarray, queued: np.ndarray, columns: int, y: int, x: int) -> np.ndarray:
     """The cells that may hold a pixel to which (y, x) is among the nearest."""
     rows = len(radius2) // columns
     queue[0] = y // CELL * columns + x // CELL
@@ -117,8 +115,7 @@ def insert(
                     pixel = np.uint64(y * width + x)
                     distance2 = (y - py) ** 2 + (x - px) ** 2
                     if distance2 < worst2[pixel] or (
-                        distance2 == worst2[pixel]
-                        and _precedes(yx, point, distance2, lists[pixel, last], y, x)
+                        distance2 == worst2[pixel] and _precedes(yx, point, distance2, lists[pixel, last], y, x)
                     ):
                         if scanned[pixel]:
                             mark(pixel_flags, pixel_order, pixel_size, pixel)

@@ -66,9 +66,7 @@ class Bundle:
         file = self.path / f"{name}.onnx"
         onnx = file.read_bytes()
         if hashlib.sha256(onnx).hexdigest() != self.manifest.blocks[name]:
-            raise InputError(
-                "bad_bundle", f"{file} does not match its hash in {MANIFEST}; copy the bundle again"
-            )
+            raise InputError("bad_bundle", f"{file} does not match its hash in {MANIFEST}; copy the bundle again")
         return onnx
 
 
@@ -87,7 +85,5 @@ def _read_manifest(path: Path) -> Manifest:
         raise InputError("bad_bundle", f"{file} is not JSON: {error}") from None
     version = values.get("format_version") if isinstance(values, dict) else None
     if version != FORMAT_VERSION:
-        raise InputError(
-            "bad_bundle", f"{file} has format_version {version} but this semwire reads {FORMAT_VERSION}"
-        )
+        raise InputError("bad_bundle", f"{file} has format_version {version} but this semwire reads {FORMAT_VERSION}")
     return Manifest.parse(values, file)

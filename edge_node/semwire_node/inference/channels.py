@@ -32,18 +32,14 @@ class ChannelMap(NamedTuple):
         return cls.of(sparse.eye_array(size, format="csr"))
 
     def apply(self, data: np.ndarray) -> np.ndarray:
-        matrix = sparse.csr_array(
-            (self.weights, self.targets, self.starts), (len(self.starts) - 1, self.size)
-        )
+        matrix = sparse.csr_array((self.weights, self.targets, self.starts), (len(self.starts) - 1, self.size))
         return np.ascontiguousarray(data @ matrix, np.float32)
 
 
 def rebin(source_edges: np.ndarray, target_edges: np.ndarray) -> ChannelMap:
     """Share each source channel among the target channels by how far they overlap."""
     cuts = np.union1d(source_edges, target_edges)
-    cuts = cuts[
-        (cuts >= max(source_edges[0], target_edges[0])) & (cuts <= min(source_edges[-1], target_edges[-1]))
-    ]
+    cuts = cuts[(cuts >= max(source_edges[0], target_edges[0])) & (cuts <= min(source_edges[-1], target_edges[-1]))]
     middles = (cuts[:-1] + cuts[1:]) / 2
     source, target = np.searchsorted(source_edges, middles) - 1, np.searchsorted(target_edges, middles) - 1
     share = np.diff(cuts) / np.diff(source_edges)[source]

@@ -83,14 +83,10 @@ class GatSegmenter:
         self._scale = np.array(model.network.image_scale, np.float32)
         self._states = []
         for layer in range(self._last + 1):
-            (_, _, pixel_width), (_, _, width), (heads, _, _), *_ = blocks[
-                f"layer{layer}_pixels"
-            ].input_shapes
+            (_, _, pixel_width), (_, _, width), (heads, _, _), *_ = blocks[f"layer{layer}_pixels"].input_shapes
             self._states.append(tables.States.empty(self.graph.pixels, pixel_width, width, 2 * heads))
         k = self.graph.settings.k
-        floats = [
-            9 * states.pixel_values.shape[1] + k * states.point_values.shape[1] for states in self._states
-        ]
+        floats = [9 * states.pixel_values.shape[1] + k * states.point_values.shape[1] for states in self._states]
         self._slices = [min(max(_SCRATCH_FLOATS // each, 64), 1024) for each in floats]
         self._scratch = np.empty(max(map(operator.mul, floats, self._slices)), np.float32)
 
@@ -145,9 +141,7 @@ class GatSegmenter:
             yield len(part) // 4
 
     def _run_pixels(self, layer: int, pixels: np.ndarray) -> list[np.ndarray]:
-        inputs = tables.gather_pixels(
-            self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch
-        )
+        inputs = tables.gather_pixels(self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch)
         return self._blocks[f"layer{layer}_pixels"](*inputs)
 
     def _update_pixels(self, layer: int, pixels: np.ndarray, patches: list[Patch]) -> Work:

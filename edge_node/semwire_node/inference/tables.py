@@ -27,16 +27,14 @@ class States(NamedTuple):
 
     @classmethod
     def empty(cls, pixels: int, pixel_width: int, point_width: int, scores: int) -> "States":
-        shapes = (pixels, pixel_width), (1, point_width), (pixels + pixels // 8, scores)
+        shapes = (pixels, pixel_width), (1, point_width), (pixels + 1 + pixels // 8, scores)
         return cls(*(np.zeros(shape, np.float32) for shape in shapes))
 
     def with_room(self, points: int) -> "States":
         if points <= len(self.point_values):
             return self
         point_values = grown(self.point_values, points)
-        return States(
-            self.pixel_values, point_values, grown(self.scores, len(self.pixel_values) + len(point_values))
-        )
+        return States(self.pixel_values, point_values, grown(self.scores, len(self.pixel_values) + len(point_values)))
 
 
 @kernel
@@ -57,9 +55,7 @@ def gather_pixels(
 ) -> tuple[np.ndarray, ...]:
     """The inputs of a `pixels` block; the values live in `scratch` until the next call."""
     pixel_values = _rows(states.pixel_values, sources[:9], 0, scratch)
-    point_values = _rows(
-        states.point_values, sources[9:], len(states.pixel_values), scratch[pixel_values.size :]
-    )
+    point_values = _rows(states.point_values, sources[9:], len(states.pixel_values), scratch[pixel_values.size :])
     from_scores, to_scores, mask = _scores(states.scores, targets, sources)
     return pixel_values, point_values, from_scores, to_scores, lengths, mask
 
@@ -137,9 +133,7 @@ def chunked(
 
 
 @kernel
-def padded(
-    first: np.ndarray, rows: np.ndarray, pools: np.ndarray, masses: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def padded(first: np.ndarray, rows: np.ndarray, pools: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The chunk pools (m, heads, f) and log masses (heads, 1, m) of some rows, padded to the longest."""
     longest = (first[rows + 1] - first[rows]).max()
     _, heads, width = pools.shape

@@ -30,9 +30,7 @@ def simulated_eds(phases: np.ndarray, formulas: Sequence[str], acquisition: Acqu
     """A detector over `phases`, an (h, w) map of indices into `formulas`."""
     axis = acquisition.axis
     true_axis = EnergyAxis(axis.offset_kev - acquisition.miscalibration_kev, axis.step_kev, axis.count)
-    spectra = [
-        xray.spectrum(formula, true_axis, acquisition.beam_kv, acquisition.detector) for formula in formulas
-    ]
+    spectra = [xray.spectrum(formula, true_axis, acquisition.beam_kv, acquisition.detector) for formula in formulas]
     cumulative = np.cumsum(spectra, axis=1)
     cumulative[:, -1] = 1
     guide = np.array([row.searchsorted(np.arange(_GUIDE) / _GUIDE) for row in cumulative], np.int32)
@@ -43,9 +41,7 @@ def simulated_eds(phases: np.ndarray, formulas: Sequence[str], acquisition: Acqu
         sources = np.clip(yx[:, None] + around, 0, np.array(phases.shape) - 1)
         photons = rng.poisson(acquisition.counts * shares, (len(yx), len(shares)))
         counts = np.zeros((len(yx), axis.count), np.uint16 if acquisition.counts < 50_000 else np.uint32)
-        _detect(
-            phases[sources[..., 0], sources[..., 1]].astype(np.int64), photons, cumulative, guide, rng, counts
-        )
+        _detect(phases[sources[..., 0], sources[..., 1]].astype(np.int64), photons, cumulative, guide, rng, counts)
         return counts
 
     return measure

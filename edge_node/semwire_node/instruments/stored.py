@@ -26,24 +26,18 @@ def read_map(path: Path, acquisition: Acquisition | None = None) -> Specimen:
 
 
 def _specimen(name: str, arrays: dict[str, np.ndarray], acquisition: Acquisition) -> Specimen:
-    if "image" not in arrays or not (
-        {"cube", "channels"} <= set(arrays) or {"labels", "classes"} <= set(arrays)
-    ):
+    if "image" not in arrays or not ({"cube", "channels"} <= set(arrays) or {"labels", "classes"} <= set(arrays)):
         raise ValueError(
             f"a map needs image, with cube and channels or with labels and classes; it has {', '.join(arrays)}"
         )
     image = arrays["image"]
     for key, axes in (("image", (2, 3)), ("cube", (3,)), ("labels", (2,)), ("mask", (2,))):
         if key in arrays and (arrays[key].ndim not in axes or arrays[key].shape[:2] != image.shape[:2]):
-            raise ValueError(
-                f"{key} has shape {arrays[key].shape}, which does not fit an image of {image.shape}"
-            )
+            raise ValueError(f"{key} has shape {arrays[key].shape}, which does not fit an image of {image.shape}")
     labels, classes = arrays.get("labels"), tuple(map(str, arrays.get("classes", ())))
     if labels is not None:
         if labels.dtype.kind not in "iu" or not -1 <= labels.min() <= labels.max() < len(classes):
-            raise ValueError(
-                f"labels must be integers from -1 to {len(classes) - 1}, one for each of classes"
-            )
+            raise ValueError(f"labels must be integers from -1 to {len(classes) - 1}, one for each of classes")
         labels = labels.astype(np.int16)
     notes = [] if "pixel_um" in arrays else ["the file gives no pixel size; 1 µm is assumed"]
     beam_kv = float(arrays["beam_kv"]) if "beam_kv" in arrays else None
@@ -90,9 +84,7 @@ def _simulate(
     notes.append(f"the spectra are simulated from the labels, {acquisition.counts:g} counts each")
     for index, pixels in zip(*np.unique(labels[lacking], return_counts=True), strict=True):
         share = 100 * pixels / (labels >= 0).sum()
-        notes.append(
-            f"no formula for {classes[index]} ({share:.3g}% of labelled pixels); it is left out of scores"
-        )
+        notes.append(f"no formula for {classes[index]} ({share:.3g}% of labelled pixels); it is left out of scores")
     labels[lacking] = -1
     # An unlabelled pixel inside the specimen gives the spectrum of the nearest labelled one.
     nearest = ndimage.distance_transform_edt(labels < 0, return_distances=False, return_indices=True)

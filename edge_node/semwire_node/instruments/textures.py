@@ -56,9 +56,7 @@ def scatter(
         phases[window][(along / stretch) ** 2 + across**2 <= radius**2] = phase
 
 
-def rock(
-    shape: Shape, common: int, grain_px: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def rock(shape: Shape, common: int, grain_px: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A map of phases 0 to `common - 1`, the earlier ones more abundant, and a map of grain numbers."""
     abundance = rng.dirichlet(np.full(common, 4.0)) * rng.uniform(0.6, 0.9) ** np.arange(common)
     abundance /= abundance.sum()

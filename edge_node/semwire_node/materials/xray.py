@@ -71,9 +71,7 @@ def element(symbol: str) -> Element:
     ]
     with warnings.catch_warnings(action="ignore"):  # the tables are rough under 0.5 keV, and say so
         absorption = xraydb.mu_elam(symbol, _GRID_KEV * 1000)
-    return Element(
-        xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)), absorption
-    )
+    return Element(xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)), absorption)
 
 
 def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
@@ -83,9 +81,7 @@ def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
 @cache
 def mass_fractions(formula: str) -> dict[str, float]:
     try:
-        masses = {
-            symbol: atoms * element(symbol).mass for symbol, atoms in _xraydb().chemparse(formula).items()
-        }
+        masses = {symbol: atoms * element(symbol).mass for symbol, atoms in _xraydb().chemparse(formula).items()}
         return {symbol: mass / sum(masses.values()) for symbol, mass in masses.items()}
     except (ValueError, IndexError, ZeroDivisionError):
         raise InputError(
@@ -105,9 +101,7 @@ def spectrum(formula: str, axis: EnergyAxis, beam_kv: float, detector: Detector 
     return counts / np.sum(counts)
 
 
-def components(
-    shares: dict[str, float], axis: EnergyAxis, beam_kv: float, detector: Detector
-) -> dict[str, np.ndarray]:
+def components(shares: dict[str, float], axis: EnergyAxis, beam_kv: float, detector: Detector) -> dict[str, np.ndarray]:
     """Each element's lines, and the `continuum`, on one scale, for a sample of these mass fractions."""
     mean_number = sum(share * element(s).number for s, share in shares.items())
     h = 1.2 * sum(share * element(s).mass for s, share in shares.items()) / mean_number**2

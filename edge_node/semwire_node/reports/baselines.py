@@ -9,6 +9,4 @@ def nearest_point(shape: tuple[int, int], yx: np.ndarray, point_labels: np.ndarr
     seeds[yx[:, 0], yx[:, 1]] = point_labels
     if not len(yx):
         return seeds
-    return seeds[
-        tuple(ndimage.distance_transform_edt(seeds < 0, return_distances=False, return_indices=True))
-    ]
+    return seeds[tuple(ndimage.distance_transform_edt(seeds < 0, return_distances=False, return_indices=True))]

@@ -45,9 +45,7 @@ class Evaluation:
     def table(self) -> str:
         lines = [f"{self.specimen}: model {self.model}, {self.sampling} points; means over classes"]
         lines += [f"note: {note}" for note in self.notes]
-        lines.append(
-            f"{'points':>8} {'count':>8}  {'method':<14}{'error':>8} precision  recall     F1    IoU"
-        )
+        lines.append(f"{'points':>8} {'count':>8}  {'method':<14}{'error':>8} precision  recall     F1    IoU")
         for trial in self.trials:
             for method, scores in trial.scores.items():
                 macro = scores.macro()
@@ -73,9 +71,7 @@ def segment(bundle: Bundle, specimen: Specimen, yx: np.ndarray, rng: np.random.G
     return Mirror().apply(field.change(0))
 
 
-def evaluate(
-    bundle: Bundle, specimen: Specimen, fractions: list[float], sampling: str, seed: int
-) -> Evaluation:
+def evaluate(bundle: Bundle, specimen: Specimen, fractions: list[float], sampling: str, seed: int) -> Evaluation:
     truth = specimen.labels
     if truth is None or truth.max() < 0:
         raise InputError("bad_file", f"{specimen.name} has no labels to score against; use `semwire replay`")
@@ -87,9 +83,7 @@ def evaluate(
         names = {phase.id: phase.name for phase in result.classes.values()}
         at_points = result.labels[yx[:, 0], yx[:, 1]]
         maps = {OURS: result.labels, "nearest point": nearest_point(specimen.shape, yx, at_points)}
-        scores = {
-            method: Scores.of(truth, specimen.classes, labels, names) for method, labels in maps.items()
-        }
+        scores = {method: Scores.of(truth, specimen.classes, labels, names) for method, labels in maps.items()}
         trials.append(Trial(fraction, len(yx), scores))
     known = {entry.name.casefold() for entry in bundle.manifest.network.classes}
     foreign = [i for i in np.unique(truth[truth >= 0]) if specimen.classes[i].casefold() not in known]
@@ -97,7 +91,5 @@ def evaluate(
     if foreign:
         share = np.isin(truth, foreign).sum() / (truth >= 0).sum()
         listed = ", ".join(specimen.classes[i] for i in foreign)
-        notes += (
-            f"the model has no class for {listed} ({share:.2%} of labelled pixels); they count as errors",
-        )
+        notes += (f"the model has no class for {listed} ({share:.2%} of labelled pixels); they count as errors",)
     return Evaluation(specimen.name, bundle.manifest.name, sampling, notes, trials)

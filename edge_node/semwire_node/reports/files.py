@@ -31,7 +31,5 @@ def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
         table.writerow(["id", "name", "color", "pixels", "area_percent"])
         for key, pixels in areas(result).items():
             phase = result.classes[key]
-            table.writerow(
-                [key, as_text(phase.name), phase.color, pixels, f"{100 * pixels / result.labels.size:.4f}"]
-            )
+            table.writerow([key, as_text(phase.name), phase.color, pixels, f"{100 * pixels / result.labels.size:.4f}"])
     save_map(folder / "map.png", specimen, result)

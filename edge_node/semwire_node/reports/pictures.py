@@ -66,9 +66,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
 @_plain_text
 def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
     figure = Figure((16, 4.6 * len(evaluations)), dpi=100, layout="constrained")
-    for row, evaluation in zip(
-        figure.subfigures(len(evaluations), squeeze=False)[:, 0], evaluations, strict=True
-    ):
+    for row, evaluation in zip(figure.subfigures(len(evaluations), squeeze=False)[:, 0], evaluations, strict=True):
         simulated = [note for note in evaluation.notes if "simulated" in note]
         row.suptitle("; ".join([f"{evaluation.specimen}, model {evaluation.model}", *simulated]))
         errors, means, matrix = row.subplots(1, 3)

@@ -62,7 +62,7 @@ class Server:
             self._context.destroy()
             raise InputError(
                 "bad_endpoint",
-                f"cannot listen on {endpoint}: {zmq.strerror(error.errno)}; use another --endpoint",
+                f"cannot listen on {endpoint}: {error.strerror}; use another --endpoint",
             ) from None
         self.endpoint = self._router.getsockopt_string(zmq.LAST_ENDPOINT)
 
@@ -113,9 +113,7 @@ class Server:
     def _receive(self, peer: bytes, *frames: bytes) -> None:
         try:
             if len(frames) != 1:
-                raise Malformed(
-                    "bad_message", f"a message is one frame, not {len(frames)}; use a DEALER socket"
-                )
+                raise Malformed("bad_message", f"a message is one frame, not {len(frames)}; use a DEALER socket")
             request = decode_request(frames[0])
         except Malformed as error:
             self._send(peer, encode(Refusal(error.code, error.message[:2000], error.seq, error.ref)))
@@ -136,9 +134,7 @@ class Server:
             message = f"the client speaks protocol {query.version} but this worker speaks {VERSION}"
             return Refusal("bad_version", message, ref=query.ref)
         bundle = self._dispatcher.engine.bundle
-        return Welcome(
-            query.ref, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES
-        )
+        return Welcome(query.ref, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES)
 
     def _send(self, peer: bytes, frame: bytes) -> None:
         try:
@@ -148,7 +144,7 @@ class Server:
             if self._subscriptions.pop(peer, None) is not None:
                 self._inbox.put((peer, Unsubscribe()))
         else:
-            self._router.send(frame, copy=len(frame) < 1 << 20)
+            self._router.send(frame, 0, copy=len(frame) < 1 << 20)
 
     def _compute(self, doorbell: zmq.Socket) -> None:
         dispatcher = self._dispatcher

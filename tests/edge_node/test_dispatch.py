@@ -1,0 +1,75 @@
+"""Sequence numbers and credit, with the worker's logic joined to its peers in memory."""
+
+import numpy as np
+import pytest
+
+from semwire import messages as m
+from semwire.mirror import Mirror
+from semwire_node.engine import Engine
+from semwire_node.worker.dispatch import Dispatcher
+from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX
+
+
+def exchange(dispatcher, peer, *requests):
+    for request in requests:
+        dispatcher.handle(peer, request)
+    dispatcher.advance(1 << 60)
+    while dispatcher.engine.busy:
+        dispatcher.advance(1 << 60)
+    return [reply for _, reply in dispatcher.take_replies()]
+
+
+def point(seq, row=0):
+    return m.AddPoints("c", seq, "run", "A1", YX[row : row + 1], COUNTS[row : row + 1])
+
+
+@pytest.fixture
+def dispatcher(demo_bundle):
+    dispatcher = Dispatcher(Engine(demo_bundle))
+    exchange(
+        dispatcher,
+        b"writer",
+        m.StartRun("c", 1, "run", 1.0, SPECIMEN.channels),
+        m.OpenField("c", 2, "run", "A1", SPECIMEN.shape),
+        m.AddTile("c", 3, "run", "A1", (0, 0), SPECIMEN.image),
+    )
+    return dispatcher
+
+
+def test_resent_writes_count_once_and_wait_for_lost_ones(dispatcher):
+    assert exchange(dispatcher, b"writer", point(4), point(6)) == [m.Ack(4)]
+    assert exchange(dispatcher, b"reconnected", point(4), point(5), point(6)) == [m.Ack(4), m.Ack(5), m.Ack(6)]
+    (change,) = exchange(dispatcher, b"reconnected", m.GetResult(9, "run", "A1"))
+    assert (change.ref, change.points, change.reflects) == (9, 3, {"c": 6})
+
+
+def test_a_resent_bad_write_is_refused_again(dispatcher):
+    bad = m.CloseField("c", 4, "run", "nowhere")
+    first, second = exchange(dispatcher, b"writer", bad, bad)
+    assert first == second and (first.code, first.seq) == ("unknown_field", 4)
+
+
+def test_a_stalled_subscriber_gets_two_changes_and_then_one_merged(dispatcher):
+    changes = exchange(dispatcher, b"slow", m.Subscribe(1))
+    for row in range(30):
+        changes += [r for r in exchange(dispatcher, b"writer", point(4 + row, row)) if isinstance(r, m.Change)]
+    assert [change.number for change in changes] == [1, 2]
+    changes += exchange(dispatcher, b"slow", m.Credit(1, 2))
+    mirror = Mirror()
+    *_, last = map(mirror.apply, changes)
+    assert len(changes) == 3 and last.points == 30
+    fresh = Mirror().apply(dispatcher.engine.field("run", "A1").change(0))
+    np.testing.assert_array_equal(last.confidence, fresh.confidence)
+
+
+def test_a_change_holds_only_nearby_blocks(dispatcher):
+    exchange(dispatcher, b"writer", m.AddPoints("c", 4, "run", "A1", YX, COUNTS))
+    (snapshot,) = exchange(dispatcher, b"viewer", m.Subscribe(1))
+    _, change = exchange(dispatcher, b"writer", point(5))
+    assert len(snapshot.blocks) == 20 and change.blocks.max() <= 1 and change.classes is None
+
+
+def test_subscriptions_filter(dispatcher):
+    assert exchange(dispatcher, b"one", m.Subscribe(1, run="other")) == []
+    assert exchange(dispatcher, b"two", m.Subscribe(1, field="B2")) == []
+    assert len(exchange(dispatcher, b"three", m.Subscribe(1, "run", "A1"))) == 1

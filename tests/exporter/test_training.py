@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+
+import semwire_exporter.training
+from semwire_exporter.checkpoint import read_checkpoint
+from semwire_exporter.cli import main
+from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments.stored import read_map
+from semwire_node.reports.evaluation import OURS, evaluate
+
+CONFIG = """
+name = "stripes"
+[[maps]]
+file = "map.npz"
+[model]
+layers = 2
+channels = 4
+[training]
+steps = 80
+crops = 1
+crop_px = 24
+learning_rate = 0.03
+validate_every = 40
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    labels = np.indices((48, 64))[0] // 12 % 2
+    cube = np.random.default_rng(0).poisson(np.array([[90, 10], [10, 90]])[labels])
+    image = np.full(labels.shape, 100, np.uint8)
+    np.savez(tmp_path / "map.npz", image=image, cube=cube, channels=["Si", "Fe"], labels=labels, classes=["A", "B"])
+    (tmp_path / "train.toml").write_text(CONFIG)
+    return tmp_path
+
+
+def train(folder, out, *options):
+    return main(["train", str(folder / "train.toml"), "--out", str(folder / out), *options])
+
+
+def test_train_resume_convert_and_map(folder, monkeypatch, capsys):
+    assert train(folder, "whole.pt") == 0
+    assert "step 40/80" in capsys.readouterr().out
+    assert train(folder, "whole.pt") == 1
+    assert "--resume" in capsys.readouterr().err
+
+    write = semwire_exporter.training.write_checkpoint
+
+    def write_and_stop(*args):
+        write(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(semwire_exporter.training, "write_checkpoint", write_and_stop)
+        assert train(folder, "broken.pt") == 130
+    assert read_checkpoint(folder / "broken.pt").step == 40
+    assert train(folder, "broken.pt", "--resume") == 0
+    whole, resumed = read_checkpoint(folder / "whole.pt"), read_checkpoint(folder / "broken.pt")
+    torch.testing.assert_close(resumed.weights, whole.weights, atol=1e-3, rtol=1e-3)
+
+    assert main(["convert", str(folder / "whole.pt"), "--out", str(folder / "bundle")]) == 0
+    evaluation = evaluate(Bundle(folder / "bundle"), read_map(folder / "map.npz"), [0.111], "grid", 0)
+    assert evaluation.trials[0].scores[OURS].error < 0.1
+    assert all(b"site-packages" not in file.read_bytes() for file in (folder / "bundle").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CONFIG.replace("steps", "stesp"), "training.stesp: unknown key"),
+        (CONFIG.replace("layers = 2", "layers = 0"), "model.layers"),
+        (CONFIG.replace("map.npz", "gone.npz"), "gone.npz"),
+        ('name = "empty"', "nothing to train on"),
+        ("name = ", "not TOML"),
+    ],
+)
+def test_a_bad_config_names_its_fault(folder, capsys, text, cause):
+    (folder / "train.toml").write_text(text)
+    assert train(folder, "out.pt") == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_a_file_that_is_no_checkpoint_is_refused(folder, capsys):
+    assert main(["convert", str(folder / "train.toml"), "--out", str(folder / "bundle")]) == 1
+    assert "not a version 1 checkpoint" in capsys.readouterr().err

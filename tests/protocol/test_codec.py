@@ -1,0 +1,90 @@
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from semwire import InputError, limits
+from semwire import messages as m
+from semwire.codec import Malformed, decode_reply, decode_request, encode
+from tests.protocol.vectors import EXAMPLES, FILE, as_json, vectors
+
+ROOT = Path(__file__).parents[2]
+SPEC = (ROOT / "protocol" / "SPEC.md").read_text(encoding="utf-8")
+
+
+def frame(header, tail=b""):
+    packed = msgpack.packb(header)
+    return len(packed).to_bytes(4, "little") + packed + tail
+
+
+def test_vectors_cover_every_message_and_are_current():
+    assert {type(message) for message in EXAMPLES} == {*m.REQUESTS, *m.REPLIES}
+    assert json.loads(FILE.read_text()) == vectors()
+
+
+@pytest.mark.parametrize("message", EXAMPLES, ids=lambda message: type(message).__name__)
+def test_round_trip(message):
+    decode = decode_request if isinstance(message, m.Request) else decode_reply
+    assert as_json(decode(encode(message))) == as_json(message)
+
+
+@pytest.mark.parametrize("kind", m.REQUESTS + m.REPLIES)
+def test_spec_lists_each_key_in_order(kind):
+    keys = re.search(rf"^\| `{kind.__name__}` \|([^|]*)\|", SPEC, re.MULTILINE)[1]
+    assert re.findall(r"`(\w+)`", keys) == [field.name for field in dataclasses.fields(kind)]
+
+
+def test_spec_lists_each_code_that_a_worker_sends():
+    node = ROOT / "edge_node" / "semwire_node"
+    files = [ROOT / "protocol/semwire/checks.py", *node.glob("engine/*.py"), node / "worker/dispatch.py"]
+    codes = {code for file in files for code in re.findall(r'(?:Error|Refusal)\(\s*"(\w+)"', file.read_text("utf-8"))}
+    assert len(codes) > 10
+    assert {code for code in codes if f"`{code}`" not in SPEC} == set()
+
+
+def test_big_endian_and_strided_arrays_are_sent_by_value():
+    image = np.arange(24, dtype=">u2").reshape(4, 6).T[::2]
+    np.testing.assert_array_equal(decode_request(encode(m.AddTile("c", 1, "r", "f", (0, 0), image))).image, image)
+
+
+def test_oversize_request_is_refused_before_it_is_sent():
+    with pytest.raises(InputError, match="limit"):
+        encode(m.AddTile("c", 1, "r", "f", (0, 0), np.zeros((limits.MESSAGE_BYTES, 1), np.uint8)))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "header"),
+        (b"GET / HTTP/1.1", "header of"),
+        (frame([1, 2]), "must be a map"),
+        (frame({"type": "Ack", "seq": 1}), "type is one of"),
+        (frame({"type": "Ping"}), "lacks ref"),
+        (frame({"type": "Ping", "ref": "1"}), "Ping.ref: expected an integer"),
+        (frame({"type": "Subscribe", "ref": 1, "feild": "A1"}), "no key 'feild'"),
+        (frame({"type": "Ping", "ref": 1}, b"x"), "1 bytes follow"),
+        (frame({"type": "AddTile", "arrays": [["image", "object", [1]]]}), "object"),
+        (frame({"type": "AddTile", "arrays": [["image", "uint8", [1 << 40, 1 << 40]]]}), "past the end"),
+    ],
+)
+def test_malformed_frames_name_their_cause(data, cause):
+    with pytest.raises(Malformed, match=cause):
+        decode_request(data)
+
+
+@settings(max_examples=1000)
+@given(st.sampled_from(EXAMPLES), st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255)), max_size=4))
+def test_damaged_frames_decode_or_are_malformed(message, damage):
+    data = bytearray(encode(message))
+    for position, value in damage:
+        data[position % len(data)] = value
+    try:
+        assert isinstance(decode_request(bytes(data)), m.Request)
+    except Malformed as error:
+        assert error.code == "bad_message"

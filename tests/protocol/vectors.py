@@ -1,0 +1,56 @@
+"""One example of every message. `python -m tests.protocol.vectors` writes them to protocol/vectors/."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from semwire import messages as m
+from semwire.codec import encode
+
+FILE = Path(__file__).parents[2] / "protocol" / "vectors" / "messages.json"
+_FIELD = ("c1", 3, "block-7", "A1")
+_BLOCK = np.arange(256).reshape(1, 16, 16)
+
+EXAMPLES = [
+    m.Hello(1, m.VERSION),
+    m.Ping(2),
+    m.StartRun("c1", 1, "block-7", 3.5, m.EnergyAxis(-0.25, 0.01, 3000), "counts", 22.5),
+    m.StartRun("c1", 1, "Zürich", 0.5, ("height",), "values"),
+    m.OpenField(*_FIELD, (20, 30), (-500, 0)),
+    m.AddTile(*_FIELD, (4, 8), np.array([[1, 256, 65535], [4, 5, 6]], np.uint16)),
+    m.AddPoints(*_FIELD, np.array([[1.5, 2.25]], np.float32), np.array([[0, 7, 255]], np.uint8)),
+    m.CloseField(*_FIELD),
+    m.GetResult(4, "block-7", "A1", 2),
+    m.Subscribe(5, "block-7"),
+    m.Credit(5, 1),
+    m.Unsubscribe(),
+    m.Welcome(1, "w1", "demo", "cpu", 256, 1 << 25),
+    m.Pong(2, "w1", 17, 5),
+    m.Ack(3, ("a note",)),
+    m.Refusal("outside_field", "point 0 lies outside field A1", seq=3),
+    m.Change(
+        ref=5, number=1, run="block-7", field="A1", shape=(20, 30), origin=(0, 0), pixel_um=3.5, since=0, revision=2,
+        state="open", points=1, reflects={"c1": 3}, blocks=np.array([[1, 0]], np.int32),
+        labels=(_BLOCK % 2 - 1).astype(np.int16), confidence=_BLOCK.astype(np.uint8),
+        measured=(_BLOCK == 17).astype(np.uint8), classes=(m.Phase(0, "Quartz", "#4e9fe5"),),
+    ),
+]  # fmt: skip
+
+
+def plain(value):
+    if isinstance(value, np.ndarray):
+        return {"dtype": value.dtype.name, "shape": value.shape, "values": value.ravel().tolist()}
+    return vars(value)
+
+
+def as_json(message):
+    return json.loads(json.dumps({"type": type(message).__name__, **vars(message)}, default=plain))
+
+
+def vectors():
+    return [{"message": as_json(message), "frame": encode(message).hex()} for message in EXAMPLES]
+
+
+if __name__ == "__main__":
+    FILE.write_text("[\n" + ",\n".join(map(json.dumps, vectors())) + "\n]\n")

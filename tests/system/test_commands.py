@@ -1,0 +1,76 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+
+from semwire_node.cli import main
+from tests.edge_node.test_engine import SPECIMEN
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    np.savez(tmp_path / "rock.npz", image=SPECIMEN.image, labels=SPECIMEN.labels, classes=SPECIMEN.classes, pixel_um=2)
+    return str(tmp_path / "rock.npz")
+
+
+def test_the_demo_runs_without_torch(tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from semwire.launcher import node; node()"
+    command = [sys.executable, "-c", script, "demo", "--headless"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "simulated" in printed and float(re.search(r"([\d.]+)% of pixels match", printed)[1]) > 90
+    assert (tmp_path / "out/demo/map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_replay_writes_the_map_and_its_classes(stored, tmp_path, capsys):
+    assert main(["replay", stored, "--fraction", "20%", "--out", str(tmp_path)]) == 0
+    assert "spectra are simulated" in capsys.readouterr().out
+    labels = tifffile.imread(tmp_path / "labels.tif")
+    rows = list(csv.DictReader((tmp_path / "classes.csv").read_text("utf-8").splitlines()))
+    assert labels.shape == SPECIMEN.shape and sum(int(row["pixels"]) for row in rows) == labels.size
+    names = {int(row["id"]): row["name"] for row in rows}
+    assert np.mean(np.vectorize(names.get)(labels) == np.array(SPECIMEN.classes)[SPECIMEN.labels]) > 0.8
+
+
+def test_replay_twice_to_one_worker(stored, tmp_path, endpoint):
+    assert [main(["replay", stored, "--endpoint", endpoint, "--out", str(tmp_path)]) for _ in range(2)] == [0, 0]
+
+
+def test_evaluate_gives_json_and_a_plot(stored, tmp_path, capsys):
+    assert main(["evaluate", stored, "--fractions", "0.01", "0.5", "--json", "--out", str(tmp_path)]) == 0
+    (evaluation,) = json.loads(capsys.readouterr().out)
+    sparse, dense = (trial["scores"]["semwire"] for trial in evaluation["trials"])
+    assert dense["error"] < sparse["error"] and np.sum(dense["confusion"]) == SPECIMEN.labels.size
+    assert (tmp_path / "scores.png").exists()
+
+
+def test_info(stored, capsys):
+    assert main(["info", stored, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["channels"] == {"offset_kev": 0, "step_kev": 0.01, "count": 3000}
+
+
+def test_mistakes_get_one_line(stored, tmp_path, endpoint, capsys):
+    (tmp_path / "cut.npz").write_bytes(Path(stored).read_bytes()[:500])
+    for command, cause in [
+        (["info", str(tmp_path / "cut.npz")], "cut short"),
+        (["info", str(tmp_path / "gone.npz")], "gone.npz"),
+        (["serve", "--model", str(tmp_path)], "not a bundle"),
+        (["serve", "--endpoint", endpoint], "in use"),
+        (["serve", "--endpoint", "tcp://*:5555"], "loopback"),
+    ]:
+        assert main(command) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        assert cause in line
+
+
+def test_the_readme_client_runs(endpoint, capsys):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    exec(code.replace("tcp://127.0.0.1:5555", endpoint), {})
+    assert "Quartz" in capsys.readouterr().out
