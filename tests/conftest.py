@@ -12,3 +12,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def demo_bundle():
     return Bundle(Path("demo"))
+
+
+@pytest.fixture(scope="session")
+def default_bundle():
+    return Bundle("class-free")

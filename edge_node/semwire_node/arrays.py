@@ -1,12 +1,13 @@
 """Arrays that grow, and the compiler that loops over them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 Work = Iterator[int]
 """A resumable computation. It yields after each slice what that cost, in units of about 0.1 µs."""
@@ -36,3 +37,12 @@ def grown(array: np.ndarray, rows: int, fill: int = 0) -> np.ndarray:
 def slices(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
+
+
+def complete(work: Generator[int, None, T]) -> T:
+    """Run a resumable computation to its end and return its value."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value

@@ -22,13 +22,13 @@ class DataFacts(Settings):
     beam_kv: float | None
     image_offset: tuple[float, ...]
     image_scale: tuple[float, ...]
-    trained_on: str
 
 
 class Checkpoint(Settings):
     format_version: int = FORMAT_VERSION
     config: Config
-    data: DataFacts
+    data: DataFacts | None
+    """None for a class-free model."""
     step: int
     weights: dict[str, Any]
     optimizer: dict[str, Any]

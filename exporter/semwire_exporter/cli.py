@@ -16,7 +16,7 @@ def _train(args: Namespace) -> None:
 
 def _convert(args: Namespace) -> None:
     difference = convert_checkpoint(args.checkpoint, args.out)
-    print(f"wrote {args.out}; its logits are within {difference:.1e} of torch's")
+    print(f"wrote {args.out}; its outputs are within {difference:.1e} of torch's")
 
 
 def main(argv: list[str] | None = None) -> int:

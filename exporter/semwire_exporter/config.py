@@ -13,7 +13,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ModelSize(Settings):
-    type: Literal["gat"] = "gat"
+    type: Literal["gat", "class-free"] = "gat"
     layers: PositiveInt = 3
     channels: PositiveInt = 16
     heads: PositiveInt = 2
@@ -54,6 +54,7 @@ class Simulated(Settings):
 
 class Config(Settings):
     name: str
+    credit: str = ""
     seed: NonNegativeInt = 0
     channels: Channels | None = None
     model: ModelSize = ModelSize()
@@ -67,4 +68,6 @@ class Config(Settings):
     def _check(self) -> "Config":
         if not self.maps and not self.simulated:
             raise ValueError("there is nothing to train on; add [[maps]] or [simulated]")
+        if self.model.type == "class-free" and self.graph.k < 2:
+            raise ValueError("a class-free model needs graph.k of 2 or more; 8 is usual")
         return self

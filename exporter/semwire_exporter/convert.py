@@ -1,156 +1,32 @@
-"""From torch layers to a bundle that has been checked against them."""
+"""From a checkpoint to a bundle."""
 
-import copy
-from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-import onnx
-import torch
-from google.protobuf.message import DecodeError
-from torch import nn
-
-from semwire.errors import InputError, SemwireError
-from semwire.messages import EnergyAxis, StartRun
 from semwire_exporter.checkpoint import read_checkpoint
-from semwire_exporter.gat import joint_features, run_layers
-from semwire_exporter.gat_blocks import gat_blocks, read_layers
-from semwire_exporter.onnx_files import export_module, write_bundle
-from semwire_exporter.training import Network
-from semwire_node.graph.joint import GraphSettings
-from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.gat import GatModel
-from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.manifest import Manifest
-from semwire_node.materials.colors import BACKGROUND, class_color
-from semwire_node.materials.minerals import RESIN
-
-TOLERANCE = 1e-4
+from semwire_exporter.classfree import episodes
+from semwire_exporter.classfree.convert import convert_class_free
+from semwire_exporter.gat import examples
+from semwire_exporter.gat.convert import convert_gat
+from semwire_exporter.sources import describe_sources
 
 
 def convert_checkpoint(checkpoint: str | PathLike[str], out: str | PathLike[str]) -> float:
-    """Write the best weights of a training run as a bundle; returns its largest difference from PyG."""
+    """Write the best weights of a training run as a bundle; returns its largest difference from torch."""
     saved = read_checkpoint(Path(checkpoint))
-    network = Network(saved.config, saved.data)
+    config, data, trained_on = saved.config, saved.data, describe_sources(saved.config)
+    if data is None:
+        class_free = episodes.Network()
+        class_free.load_state_dict(saved.best_weights)
+        return convert_class_free(class_free, Path(out), config.name, config.graph, trained_on)
+    network = examples.Network(config, data)
     network.load_state_dict(saved.best_weights)
     return convert_gat(
         list(network.layers),
         network.embedding,
         out,
-        name=saved.config.name,
-        graph=saved.config.graph,
-        **saved.data.model_dump(exclude={"channels"}),
-        channels=saved.data.channels,
+        name=config.name,
+        graph=config.graph,
+        trained_on=trained_on,
+        **dict(data),
     )
-
-
-def convert_gat(
-    layers: Sequence[nn.Module],
-    embedding: nn.Module | str | PathLike[str],
-    out: str | PathLike[str],
-    *,
-    channels: EnergyAxis | Sequence[str],
-    classes: Sequence[str],
-    name: str | None = None,
-    kind: str = "counts",
-    beam_kv: float | None = None,
-    image_offset: Sequence[float] = (0.0,),
-    image_scale: Sequence[float] = (1.0,),
-    graph: GraphSettings | None = None,
-    trained_on: str = "",
-) -> float:
-    """Write `GATConv` layers and their activations as a bundle; returns its largest difference from PyG.
-
-    `embedding`, a torch module or an ONNX file, takes (n, channels) raw counts or values. The first layer
-    takes the image's channels, scaled, followed by the embedding's.
-    """
-    out = Path(out)
-    read = read_layers(layers)
-    colors = [BACKGROUND if label == RESIN else class_color(i) for i, label in enumerate(classes)]
-    network = {
-        "type": "gat",
-        "layers": len(read),
-        "classes": [{"name": label, "color": color} for label, color in zip(classes, colors, strict=True)],
-        "channels": channels if isinstance(channels, EnergyAxis) else tuple(channels),
-        "kind": kind,
-        "beam_kv": beam_kv,
-        "image_offset": image_offset,
-        "image_scale": image_scale,
-    }
-    described = {"name": name or out.name, "trained_on": trained_on, "graph": graph or GraphSettings()}
-    manifest = Manifest.parse(described | {"network": network}, "convert_gat")
-    if isinstance(embedding, nn.Module):
-        embedding = copy.deepcopy(embedding).cpu().eval()
-        embedding_block = export_module(embedding, torch.ones(3, len(channels)))
-    else:
-        embedding_block = _read_onnx(Path(embedding))
-    taken, given = (
-        side[0].type.tensor_type.shape.dim[-1].dim_value
-        for side in (embedding_block.graph.input, embedding_block.graph.output)
-    )
-    for what, have, source, want in (
-        ("the embedding takes", taken, "channels describes", len(channels)),
-        (
-            "the first layer takes",
-            len(read[0].projection),
-            "image and embedding give",
-            len(image_scale) + given,
-        ),
-        ("the last layer gives", len(read[-1].bias), "classes lists", len(classes)),
-    ):
-        if have != want:
-            raise InputError("bad_shape", f"{what} {have} values but {source} {want}")
-
-    def verify(bundle: Bundle) -> float:
-        def embed(data: np.ndarray) -> torch.Tensor:
-            if isinstance(embedding, nn.Module):
-                return embedding(torch.from_numpy(data))
-            return torch.from_numpy(bundle["embedding"](data)[0])
-
-        return _difference_from_pyg(bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed)
-
-    return write_bundle(
-        out,
-        manifest,
-        {"embedding": embedding_block, **gat_blocks(read, len(image_scale), manifest.graph.k)},
-        verify,
-    )
-
-
-def _read_onnx(path: Path) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path)
-    except DecodeError:
-        raise InputError("bad_file", f"{path} is not an ONNX file") from None
-    if len(model.graph.input) != 1 or len(model.graph.output) != 1:
-        raise InputError("bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)")
-    return model
-
-
-@torch.no_grad()
-def _difference_from_pyg(bundle: Bundle, layers: list[nn.Module], embed: Callable[[np.ndarray], torch.Tensor]) -> float:
-    """Stream a random field through the node's own code, and compare the logits after each batch."""
-    rng, shape = np.random.default_rng(0), (40, 48)
-    channels, kind, image_channels = GatModel.example_run(bundle)
-    model = GatModel(bundle, StartRun("", 0, "check", 1.0, channels, kind))
-    inputs = FieldInputs(shape, kind, len(channels))
-    segmenter = model.segmenter(inputs)
-    inputs.add_tile((0, 0), rng.random((*shape, image_channels), np.float32))
-    pixels = (inputs.image.reshape(-1, image_channels) - model.network.image_offset) * model.network.image_scale
-    worst = 0.0
-    for count in (2, 60, 1):
-        data = rng.poisson(1000 * rng.dirichlet(np.full(len(channels), 0.3), count)).astype(np.uint16)
-        yx = rng.integers(0, shape, (count, 2), np.int32)
-        inputs.add_points(yx, data if kind == "counts" else rng.standard_normal(data.shape))
-        sum(segmenter.update(inputs.take_batch(), []))
-        points = embed(inputs.data.read(np.arange(len(inputs.yx), dtype=np.int32), model.channels))
-        edges, lengths = map(torch.from_numpy, segmenter.graph.edges())
-        nodes = joint_features(torch.from_numpy(pixels), points.double())
-        expected = run_layers(layers, nodes, edges, lengths.double())[: len(pixels)].numpy()
-        difference = np.abs(segmenter.logits(np.arange(len(pixels))) - expected).max()
-        # float32 keeps about six digits, so logits in the hundreds cannot agree to four decimals.
-        if not difference <= TOLERANCE * max(1.0, np.abs(expected).max() / 10):
-            raise SemwireError("export_mismatch", f"the bundle's logits differ from PyG's by {difference:.2g}")
-        worst = max(worst, float(difference))
-    return worst

@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 
-from semwire.errors import InputError
+from semwire.errors import InputError, SemwireError
 from semwire_node.inference.bundle import MANIFEST, Bundle
 from semwire_node.inference.manifest import Manifest
 
@@ -19,13 +20,11 @@ OPSET = 18
 
 
 def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)) -> onnx.ModelProto:
-    """The module as ONNX, with the `dynamic` axes of every input free."""
+    """The module as ONNX, with one `dynamic` axis of each input free."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    free = dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC)
+    free = [{axis: torch.export.Dim.DYNAMIC} for axis in dynamic]
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            module.eval(), examples, dynamic_shapes=[free] * len(examples), opset_version=OPSET, verbose=False
-        )
+        program = torch.onnx.export(module.eval(), examples, dynamic_shapes=free, opset_version=OPSET, verbose=False)
     assert program is not None
     model = program.model_proto
     # The exporter records stack traces, and with them the paths of the machine it ran on.
@@ -57,6 +56,14 @@ def check_block(name: str, model: onnx.ModelProto) -> None:
                 f"block {name} has a ScatterND with a reduction, which ONNX Runtime sums wrongly on several "
                 "threads; rewrite index_add as a gather",
             )
+
+
+def check_difference(exported: np.ndarray, expected: np.ndarray) -> float:
+    difference = float(np.abs(exported - expected).max())
+    # float32 keeps about six digits, so values in the hundreds cannot agree to four decimals.
+    if not difference <= 1e-4 * max(1.0, np.abs(expected).max() / 10):
+        raise SemwireError("export_mismatch", f"the bundle's outputs differ from torch's by {difference:.2g}")
+    return difference
 
 
 def write_bundle(

@@ -2,43 +2,28 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from tqdm import tqdm
 
 from semwire.errors import InputError
-from semwire_exporter.checkpoint import Checkpoint, DataFacts, read_checkpoint, write_checkpoint
+from semwire_exporter.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from semwire_exporter.classfree.episodes import Episodes
 from semwire_exporter.config import Config
-from semwire_exporter.examples import Example, Examples
-from semwire_exporter.gat import SpectrumEmbedding, gat_layers, joint_features, run_layers
-
-
-class Network(nn.Module):
-    def __init__(self, config: Config, data: DataFacts) -> None:
-        super().__init__()
-        size = config.model
-        self.embedding = SpectrumEmbedding(len(data.channels), size.embedding)
-        inputs = len(data.image_scale) + size.embedding
-        self.layers = nn.ModuleList(gat_layers(inputs, len(data.classes), size.layers, size.channels, size.heads))
-
-    def forward(self, example: Example) -> tuple[Tensor, Tensor]:
-        """The logits and labels of an example's labelled pixels."""
-        device = next(self.parameters()).device
-        pixels, points, edges, lengths, labels = (torch.as_tensor(a, device=device) for a in vars(example).values())
-        logits = run_layers(self.layers, joint_features(pixels, self.embedding(points)), edges, lengths)
-        return logits[: len(labels)][labels >= 0], labels[labels >= 0]
+from semwire_exporter.gat.examples import Examples
 
 
 def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Checkpoint:
-    """Train on maps in `folder`, saving to `out` at each validation. A resumed run repeats an unbroken one."""
+    """Train on maps in `folder`, saving to `out` at each validation."""
     if out.exists() and not resume:
         raise InputError("bad_value", f"{out} exists; add --resume to go on with it, or choose another --out")
-    schedule, examples = config.training, Examples(config, folder)
+    schedule, examples = config.training, (Examples if config.model.type == "gat" else Episodes)(config, folder)
     torch.manual_seed(config.seed)
-    network = Network(config, examples.facts).to("cuda" if torch.cuda.is_available() else "cpu")
+    network = examples.network().to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.AdamW(network.parameters(), schedule.learning_rate, weight_decay=0.01)
     state = Checkpoint(
         config=config, data=examples.facts, step=0, weights={}, optimizer={}, best_error=2.0, best_weights={}
@@ -59,7 +44,9 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
         rng = np.random.default_rng([config.seed, step])
         warm, cooled = min(1, (step + 1) / 50), (1 + math.cos(math.pi * step / schedule.steps)) / 2
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * warm * cooled
-        logits, labels = map(torch.cat, zip(*(network(examples.draw(rng)) for _ in range(schedule.crops)), strict=True))
+        logits, labels = map(
+            torch.cat, zip(*(network(examples.draw(step, rng)) for _ in range(schedule.crops)), strict=True)
+        )
         loss = nn.functional.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
         optimizer.zero_grad()
         loss.backward()
@@ -83,7 +70,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
 
 
 @torch.no_grad()
-def _error(network: Network, examples: list[Example]) -> float:
+def _error(network: nn.Module, examples: Sequence[object]) -> float:
     wrong = torch.cat([logits.argmax(dim=1) != labels for logits, labels in map(network, examples)])
     if not len(wrong):
         raise InputError("bad_file", "the held-out part of the maps has no labelled pixel; raise training.held_out")

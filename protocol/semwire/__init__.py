@@ -2,6 +2,7 @@
 
 from semwire.client import Field, Run, Worker, connect
 from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
+from semwire.library import PhaseSpectrum
 from semwire.messages import EnergyAxis, Phase
 from semwire.mirror import Region, Result
 from semwire.subscription import Subscription, subscribe
@@ -11,6 +12,7 @@ __all__ = [
     "Field",
     "InputError",
     "Phase",
+    "PhaseSpectrum",
     "ProtocolError",
     "Region",
     "Result",

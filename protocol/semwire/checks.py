@@ -44,6 +44,8 @@ def check_run(run: StartRun) -> None:
     _check_positive("pixel_um", run.pixel_um)
     if run.beam_kv is not None and not 0 < run.beam_kv <= 400:
         raise InputError("bad_value", f"beam_kv is {run.beam_kv}; it must lie between 0 and 400 kV")
+    if run.offset and max(map(abs, run.offset)) > limits.OFFSET_PX:
+        raise InputError("bad_value", f"offset is {run.offset}; it must lie within {limits.OFFSET_PX} pixels")
     if run.kind not in ("counts", "values"):
         raise InputError("bad_value", f"kind is {run.kind!r}; it must be 'counts' or 'values'")
 

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from semwire import checks, limits
 from semwire.errors import InputError
+from semwire.library import PhaseSpectrum, write_library
 from semwire.link import DEFAULT_ENDPOINT
 from semwire.messages import (
     AddPoints,
@@ -17,8 +20,12 @@ from semwire.messages import (
     Channels,
     CloseField,
     EnergyAxis,
+    GetPhases,
     GetResult,
+    MergePhases,
     OpenField,
+    Phase,
+    RenamePhase,
     StartRun,
 )
 from semwire.mirror import Mirror, Result
@@ -39,6 +46,12 @@ def _pair(what: str, value: Any) -> tuple[int, int]:
     except (TypeError, ValueError):
         raise InputError("bad_value", f"{what} is {value!r}; it must be two integers, (y, x)") from None
     return y, x
+
+
+def _phase_id(phase: int | Phase) -> int:
+    if not isinstance(phase, Phase | int | np.integer):
+        raise InputError("bad_value", f"{phase!r} is not a phase; give a key or a value of a result's classes")
+    return phase.id if isinstance(phase, Phase) else int(phase)
 
 
 def _array(what: str, value: ArrayLike) -> np.ndarray:
@@ -72,11 +85,18 @@ class Worker:
         channels: EnergyAxis | Sequence[str],
         beam_kv: float | None = None,
         kind: str = "counts",
+        offset: tuple[int, int] | None = None,
     ) -> "Run":
-        """Start a run, or join the one of that name if its settings are the same."""
+        """Start a run, or join the one of that name if its settings are the same.
+
+        `offset`, added to a point's position, gives its pixel in the image. Left out, it is estimated.
+        """
         session = self._session
         beam_kv = None if beam_kv is None else float(beam_kv)
-        start = StartRun(session.client, session.seq + 1, name, float(pixel_um), _channels(channels), kind, beam_kv)
+        offset = None if offset is None else _pair("offset", offset)
+        start = StartRun(
+            session.client, session.seq + 1, name, float(pixel_um), _channels(channels), kind, beam_kv, offset
+        )
         checks.check_run(start)
         session.write(start)
         session.flush()
@@ -124,6 +144,34 @@ class Run:
         session.write(opening)
         session.flush()
         return Field(session, self._start, opening)
+
+    def phases(self, timeout_s: float | None = None) -> list[PhaseSpectrum]:
+        """Every phase of the run with its summed spectrum, reflecting everything sent so far."""
+        query = GetPhases(next(self._session.link.refs), self.name)
+        reply = self._session.ask(query, f"the phases of run {self.name}", timeout_s)
+        return list(map(PhaseSpectrum, reply.classes, reply.points.tolist(), reply.spectra.copy()))
+
+    def rename(self, phase: int | Phase, name: str | None) -> None:
+        """Name a phase in every field; None gives it its automatic name back."""
+        if name is not None:
+            checks.check_name("phase", name)
+        self._edit(RenamePhase, phase, name)
+
+    def merge(self, phase: int | Phase, *, into: int | Phase) -> None:
+        """Show one phase as part of another, in every field."""
+        self._edit(MergePhases, phase, _phase_id(into))
+
+    def unmerge(self, phase: int | Phase) -> None:
+        """Undo the merge of this phase into another."""
+        self._edit(MergePhases, phase, None)
+
+    def save_library(self, path: str | PathLike[str]) -> None:
+        """Keep the run's phases, under their present names, for `semwire serve --library`."""
+        write_library(Path(path), self._start, self.phases())
+
+    def _edit(self, kind: type[RenamePhase | MergePhases], phase: int | Phase, value: Any) -> None:
+        self._session.write(kind(self._session.client, self._session.seq + 1, self.name, _phase_id(phase), value))
+        self._session.flush()
 
 
 class Field:

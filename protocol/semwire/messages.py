@@ -37,6 +37,13 @@ class Phase:
     id: int
     name: str
     color: str
+    status: str = "trained"
+    """Where the name is from: `trained`, `library`, `named` (by a user), `suggested`, `unknown` or `background`."""
+    elements: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
+    """The closest library entries, best first, whether or not any fits."""
+    merged: tuple[int, ...] = ()
+    """The ids that were merged into this one."""
 
     def __str__(self) -> str:
         return self.name
@@ -62,6 +69,21 @@ class StartRun(Write):
     channels: Channels
     kind: str = "counts"
     beam_kv: float | None = None
+    offset: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class RenamePhase(Write):
+    run: str
+    phase: int
+    name: str | None
+
+
+@dataclass(frozen=True)
+class MergePhases(Write):
+    run: str
+    phase: int
+    into: int | None
 
 
 @dataclass(frozen=True)
@@ -115,6 +137,11 @@ class GetResult(Query):
     run: str
     field: str
     since: int = 0
+
+
+@dataclass(frozen=True)
+class GetPhases(Query):
+    run: str
 
 
 @dataclass(frozen=True)
@@ -177,6 +204,13 @@ class Pong(Answer):
 
 
 @dataclass(frozen=True)
+class Phases(Answer):
+    classes: tuple[Phase, ...]
+    points: np.ndarray
+    spectra: np.ndarray
+
+
+@dataclass(frozen=True)
 class Change(Answer):
     """The blocks of a map that differ between revisions `since` and `revision`; 0 is the empty map."""
 
@@ -186,6 +220,7 @@ class Change(Answer):
     shape: tuple[int, int]
     origin: tuple[int, int]
     pixel_um: float
+    offset: tuple[int, int]
     since: int
     revision: int
     state: str
@@ -207,9 +242,12 @@ REQUESTS = (
     AddTile,
     AddPoints,
     CloseField,
+    RenamePhase,
+    MergePhases,
     GetResult,
+    GetPhases,
     Subscribe,
     Credit,
     Unsubscribe,
 )
-REPLIES = (Welcome, Pong, Ack, Refusal, Change)
+REPLIES = (Welcome, Pong, Ack, Refusal, Phases, Change)

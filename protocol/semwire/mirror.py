@@ -40,6 +40,8 @@ class Result:
     """For each client that wrote to the field, its last write that the map reflects."""
     origin: tuple[int, int]
     pixel_um: float
+    offset: tuple[int, int]
+    """Added to the position a point was reported at, this gives its pixel in the image and this map."""
     error: str | None
     _confidence: np.ndarray
 
@@ -109,6 +111,7 @@ class Mirror:
             reflects=change.reflects,
             origin=change.origin,
             pixel_um=change.pixel_um,
+            offset=change.offset,
             error=change.error,
             _confidence=self._map.confidence[whole].copy(),
         )

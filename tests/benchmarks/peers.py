@@ -9,12 +9,12 @@ from torch_geometric.utils import k_hop_subgraph
 
 from semwire.messages import AddPoints, AddTile, OpenField, StartRun
 from semwire_exporter import convert_gat
-from semwire_exporter.examples import MODEL_AXIS
-from semwire_exporter.gat import SpectrumEmbedding, gat_layers, joint_features, run_layers
-from semwire_node.engine import Engine
+from semwire_exporter.gat.examples import MODEL_AXIS
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_node.channels import match_channels
+from semwire_node.engine import Engine, warm_up
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.channels import match_channels
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
 from tests.benchmarks.report import timed
@@ -32,7 +32,7 @@ def thesis_model():
     with tempfile.TemporaryDirectory() as folder:
         convert_gat(layers, embedding, folder, channels=MODEL_AXIS, classes=[f"class {i}" for i in range(13)])
         bundle = Bundle(folder, "cpu")
-    Engine(bundle).warm_up()
+    warm_up(Engine(bundle))
     return bundle, embedding, layers
 
 

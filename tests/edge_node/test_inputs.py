@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from semwire import EnergyAxis, InputError
+from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.channels import ChannelMap, match_channels
 from semwire_node.inference.inputs import FieldInputs
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from semwire import EnergyAxis, InputError
 from semwire_node.instruments.patterns import pattern
+from semwire_node.instruments.readers.npz import read_map
 from semwire_node.instruments.simulator import simulate
-from semwire_node.instruments.stored import read_map
 from semwire_node.materials import xray
 from semwire_node.materials.minerals import mineral, minerals
 from semwire_node.reports.scores import Scores

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv
 
-import semwire_exporter.convert
+import semwire_exporter.gat.convert
 from semwire import InputError, SemwireError
 from semwire_exporter import convert_gat
 from semwire_node.inference.bundle import Bundle
@@ -65,9 +65,9 @@ def test_a_summing_scatter_is_refused(tmp_path):
 
 
 def test_a_bundle_that_differs_from_pyg_is_not_written(embedding, tmp_path, monkeypatch):
-    wrong = semwire_exporter.convert.read_layers([conv()])
-    monkeypatch.setattr(semwire_exporter.convert, "read_layers", lambda _: wrong)
-    with pytest.raises(SemwireError, match="differ from PyG"):
+    wrong = semwire_exporter.gat.convert.read_layers([conv()])
+    monkeypatch.setattr(semwire_exporter.gat.convert, "read_layers", lambda _: wrong)
+    with pytest.raises(SemwireError, match="differ from torch"):
         convert_gat([conv()], embedding, tmp_path / "out", **NAMES)
     assert not (tmp_path / "out").exists()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from semwire.messages import AddPoints, AddTile, OpenField, StartRun
 from semwire.mirror import Mirror
 from semwire_exporter import convert_gat
-from semwire_exporter.gat import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
 from semwire_node.engine import Engine
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from semwire.link import DEFAULT_ENDPOINT
 
-DEFAULT_MODEL = Path("demo")
+DEFAULT_MODEL = Path("class-free")
 
 
 def fraction(text: str) -> float:
@@ -43,6 +43,7 @@ def parser() -> ArgumentParser:
     replay.add_argument("--fraction", type=fraction, default=0.03, help="of pixels; default %(default)s")
     replay.add_argument("--endpoint", metavar="URL", help="use this worker instead of starting one")
     replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
+    replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
 
     evaluate = command("evaluate", "score a model on labelled maps")
@@ -69,6 +70,13 @@ def parser() -> ArgumentParser:
 
     for subcommand in (serve, replay, evaluate):
         subcommand.add_argument("--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}")
+        subcommand.add_argument(
+            "--library",
+            type=Path,
+            action="append",
+            metavar="PATH",
+            help="name phases from these spectra, formulas or saved phases, or `starter`; may be repeated",
+        )
     for subcommand in (replay, evaluate):
         subcommand.add_argument("--sampling", choices=("grid", "random"), default="grid", help="default %(default)s")
     for subcommand in (demo, replay, evaluate):

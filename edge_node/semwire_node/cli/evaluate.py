@@ -5,16 +5,17 @@ from argparse import Namespace
 
 from semwire_node.cli.arguments import DEFAULT_MODEL
 from semwire_node.inference.bundle import Bundle
-from semwire_node.instruments.stored import read_map
+from semwire_node.instruments.readers.libraries import read_library
+from semwire_node.instruments.readers.npz import read_map
 from semwire_node.reports.evaluation import evaluate
 from semwire_node.reports.pictures import save_scores
 
 
 def run(args: Namespace) -> None:
     bundle = Bundle(args.model or DEFAULT_MODEL)
-    evaluations = []
+    library, evaluations = read_library(args.library), []
     for file in args.files:
-        evaluations.append(evaluate(bundle, read_map(file), args.fractions, args.sampling, args.seed))
+        evaluations.append(evaluate(bundle, read_map(file), args.fractions, args.sampling, args.seed, library))
         if not args.json:
             print(evaluations[-1].table(), end="\n\n", flush=True)
     text = json.dumps([evaluation.to_json() for evaluation in evaluations])

@@ -3,8 +3,8 @@
 import json
 from argparse import Namespace
 
-from semwire_node.inference.channels import describe
-from semwire_node.instruments.stored import read_map
+from semwire_node.channels import describe
+from semwire_node.instruments.readers.npz import read_map
 
 
 def run(args: Namespace) -> None:

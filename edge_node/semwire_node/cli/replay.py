@@ -3,26 +3,30 @@
 import uuid
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from semwire.errors import InputError
+from semwire_node.cli.arguments import DEFAULT_MODEL
 from semwire_node.cli.streaming import stream, summary
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.stored import read_map
+from semwire_node.instruments.readers.npz import read_map
 from semwire_node.reports.files import write_result
 from semwire_node.worker.process import spawn_worker
 
 
 def run(args: Namespace) -> None:
-    if args.endpoint and args.model:
-        raise InputError("bad_value", "--model cannot change the worker at --endpoint; give it to `semwire serve`")
-    specimen = read_map(args.file)
+    if args.endpoint and (args.model or args.library):
+        raise InputError(
+            "bad_value", "--model and --library cannot change the worker at --endpoint; give them to `semwire serve`"
+        )
+    specimen = replace(read_map(args.file), offset=args.offset and tuple(args.offset))
     args.out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(args.seed)
     yx = pattern(args.sampling, specimen.shape, args.fraction, rng)
     with ExitStack() as stack:
-        options = [f"--model={args.model}"] if args.model else []
+        options = [f"--model={args.model or DEFAULT_MODEL}", *(f"--library={path}" for path in args.library or ())]
         endpoint = args.endpoint or stack.enter_context(spawn_worker(*options)).endpoint
         result = stream(endpoint, args.run or f"replay-{uuid.uuid4().hex[:8]}", specimen, yx, rng)
     write_result(args.out, specimen, result)

@@ -7,21 +7,26 @@ import sys
 import threading
 from argparse import Namespace
 
+from threadpoolctl import threadpool_limits
+
 from semwire_node.cli.arguments import DEFAULT_MODEL
-from semwire_node.engine import Engine
+from semwire_node.engine import Engine, warm_up
 from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.worker.server import Server
 
 
 def run(args: Namespace) -> None:
     bundle = Bundle(args.model or DEFAULT_MODEL, args.device, args.threads)
-    engine = Engine(bundle)
+    engine = Engine(bundle, read_library(args.library))
     server = Server(engine, args.endpoint)
     slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
     slow.daemon = True
     slow.start()
-    engine.warm_up()
+    warm_up(engine)
     slow.cancel()
+    # The engine's matrices are small: more BLAS threads only spin, and make sums depend on their number.
+    threadpool_limits(1, "blas")
     # A full collection over Numba's objects would stall both threads for tens of milliseconds.
     gc.freeze()
     for number in (signal.SIGINT, signal.SIGTERM):

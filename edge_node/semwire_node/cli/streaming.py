@@ -31,6 +31,7 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
         [
             f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
             f"({result.measured.mean():.1%}) in {result.revision} revisions",
+            *([f"the points lie {result.offset} pixels off the image; the map is corrected"] * any(result.offset)),
             *(f"note: {note}" for note in specimen.notes),
         ]
     )

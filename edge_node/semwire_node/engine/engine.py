@@ -1,26 +1,21 @@
 """The runs and fields of a worker. `apply` validates and records; `advance` does the waiting work."""
 
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import replace
 
 from semwire import checks
 from semwire.errors import InputError
-from semwire.messages import AddPoints, AddTile, CloseField, FieldWrite, OpenField, StartRun, Write
+from semwire.messages import FieldWrite, MergePhases, OpenField, RenamePhase, StartRun, Write
 from semwire_node.engine.field import Field
+from semwire_node.engine.run import Run
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.gat import GatModel
-
-
-@dataclass
-class Run:
-    start: StartRun
-    model: GatModel
-    fields: dict[str, Field] = field(default_factory=dict)
+from semwire_node.phases.library import Library
 
 
 class Engine:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, library: Library | None = None) -> None:
+        if library and bundle.manifest.network.type == "gat":
+            raise InputError("bad_value", f"model {bundle.manifest.name} has its own classes and takes no library")
+        self.library = library
         self.bundle = bundle
         self.runs: dict[str, Run] = {}
         self._waiting: dict[Field, None] = {}
@@ -35,7 +30,10 @@ class Engine:
         if isinstance(write, StartRun):
             return self._start_run(write)
         if isinstance(write, OpenField):
-            self._open_field(write)
+            checks.check_field(write)
+            self._revised[self.run(write.run).open_field(write)] = None
+        elif isinstance(write, RenamePhase | MergePhases):
+            self._revised |= dict.fromkeys(self.run(write.run).edit(write))
         elif isinstance(write, FieldWrite):
             target = self.field(write.run, write.field)
             target.apply(write)
@@ -52,7 +50,7 @@ class Engine:
             if target.busy:
                 self._waiting[target] = None
             if target.revision != revision:
-                self._revised[target] = None
+                self._revised |= dict.fromkeys([target, *self.runs[target.opening.run].follow_model()])
                 break
         revised, self._revised = list(self._revised), {}
         return revised
@@ -73,26 +71,10 @@ class Engine:
             raise InputError("unknown_field", f"run {run} has no field {name!r:.60}; open it first")
         return fields[name]
 
-    def warm_up(self) -> None:
-        """Take a small field through a scratch engine, so that no user's first point waits for a compiler."""
-        channels, kind, image_channels = GatModel.example_run(self.bundle)
-        scratch, address = Engine(self.bundle), ("", 0, "run", "field")
-        scratch.apply(StartRun("", 0, "run", 1.0, channels, kind))
-        scratch.apply(OpenField(*address, (32, 32)))
-        rng = np.random.default_rng(0)
-        scratch.apply(AddTile(*address, (0, 0), rng.integers(0, 256, (32, 32, image_channels), np.uint8)))
-        for points, largest in ((60, 1 << 7), (1, 1 << 15), (1, 1 << 17)):
-            data = rng.integers(0, largest, (points, len(channels)))
-            scratch.apply(AddPoints(*address, rng.integers(0, 32, (points, 2)), data))
-            scratch.finish()
-        scratch.apply(CloseField(*address))
-        scratch.finish()
-        scratch.field("run", "field").raise_failure()
-
     def _start_run(self, start: StartRun) -> tuple[str, ...]:
         checks.check_run(start)
         if start.run not in self.runs:
-            self.runs[start.run] = Run(start, GatModel(self.bundle, start))
+            self.runs[start.run] = Run(start, self.bundle, self.library)
         run = self.runs[start.run]
         held = vars(replace(run.start, client=start.client, seq=start.seq))
         if differing := [key for key, value in vars(start).items() if held[key] != value]:
@@ -102,11 +84,3 @@ class Engine:
                 f"run {start.run} exists with {key} {held[key]}, not {getattr(start, key)}; use another name",
             )
         return run.model.notes
-
-    def _open_field(self, opening: OpenField) -> None:
-        checks.check_field(opening)
-        run = self.run(opening.run)
-        if opening.field in run.fields:
-            raise InputError("field_exists", f"run {opening.run} already has a field {opening.field}; use another name")
-        run.fields[opening.field] = Field(run.start, run.model, opening)
-        self._revised[run.fields[opening.field]] = None

@@ -4,12 +4,14 @@ That is all a subscriber needs: whatever revision it holds, the blocks stamped l
 date. So a slow subscriber costs no memory, and its changes merge by themselves.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from semwire.limits import BLOCK
 from semwire.mirror import PLANES, BlockMap
 from semwire_node.arrays import kernel
-from semwire_node.inference.gat import Patch
+from semwire_node.inference.model import Patch
 
 
 class PublishedMap(BlockMap):
@@ -20,13 +22,25 @@ class PublishedMap(BlockMap):
     def paint(self, patch: Patch, revision: int) -> None:
         _paint(patch, self.shape[1], self.labels, self.confidence, self._stamps, revision)
 
-    def mark_measured(self, yx: np.ndarray, revision: int) -> None:
-        _mark_measured(yx, self.measured, self._stamps, revision)
+    def mark_measured(self, at: tuple[np.ndarray, np.ndarray], revision: int) -> None:
+        self.measured[at] = 1
+        self._stamps[at[0] // BLOCK, at[1] // BLOCK] = revision
 
-    def since(self, revision: int) -> dict[str, np.ndarray]:
-        """The arrays of a `Change` from that revision to this one."""
+    def clear_measured(self, revision: int) -> None:
+        self._stamps[self.blocks("measured").any(axis=(2, 3))] = revision
+        self.measured[:] = 0
+
+    def restamp(self, classes: Sequence[int], revision: int) -> None:
+        """Count the blocks that hold these classes as changed."""
+        if classes:
+            self._stamps[np.isin(self.blocks("labels"), classes).any(axis=(2, 3))] = revision
+
+    def since(self, revision: int, lookup: np.ndarray | None) -> dict[str, np.ndarray]:
+        """The arrays of a `Change` from that revision to this one, with labels passed through `lookup`."""
         rows, columns = np.divmod(np.flatnonzero(self._stamps.ravel() > revision), self.grid[1])
         planes = {plane: self.blocks(plane)[rows, columns] for plane in PLANES}
+        if lookup is not None:
+            planes["labels"] = lookup[planes["labels"]]
         return {"blocks": np.stack([rows, columns], axis=1).astype(np.int32), **planes}
 
 
@@ -40,10 +54,3 @@ def _paint(
         if labels[y, x] != patch.labels[n] or confidence[y, x] != level:
             labels[y, x], confidence[y, x] = patch.labels[n], level
             stamps[y // BLOCK, x // BLOCK] = revision
-
-
-@kernel
-def _mark_measured(yx: np.ndarray, measured: np.ndarray, stamps: np.ndarray, revision: int) -> None:
-    for n in range(len(yx)):
-        measured[yx[n, 0], yx[n, 1]] = 1
-        stamps[yx[n, 0] // BLOCK, yx[n, 1] // BLOCK] = revision

@@ -31,6 +31,7 @@ class Block:
         self._inputs = [entry.name for entry in self._session.get_inputs()]
         self._outputs = [entry.name for entry in self._session.get_outputs()]
         self.input_shapes = [entry.shape for entry in self._session.get_inputs()]
+        self.output_shapes = [entry.shape for entry in self._session.get_outputs()]
         self.on_cuda = _CUDA in self._session.get_providers()
 
     def __call__(self, *inputs: np.ndarray) -> Any:

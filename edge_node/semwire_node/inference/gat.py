@@ -5,18 +5,19 @@ recomputes just that, which gives what a pass over the whole graph would.
 """
 
 import operator
-from typing import NamedTuple
 
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.messages import EnergyAxis, Phase, StartRun
+from semwire.messages import Phase, StartRun
 from semwire_node.arrays import Work, kernel, slices
+from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import JointGraph, Rows
 from semwire_node.inference import tables
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.channels import ChannelMap, match_channels
 from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.manifest import GatNetwork
+from semwire_node.inference.model import Patch
 
 # Measured: smaller calls pay more in overhead than they gain in cache.
 _SCRATCH_FLOATS = 1 << 18
@@ -27,36 +28,25 @@ _SLICE_SPECTRA = 128
 _SLICE_PIXELS = 1 << 16
 
 
-class Patch(NamedTuple):
-    """New labels, and their probabilities, for some pixels."""
-
-    pixels: np.ndarray
-    labels: np.ndarray
-    confidence: np.ndarray
-
-
 class GatModel:
     """A trained bundle, fitted to one run's channels."""
 
     def __init__(self, bundle: Bundle, start: StartRun) -> None:
         self.bundle = bundle
+        assert isinstance(bundle.manifest.network, GatNetwork)
         self.network = network = bundle.manifest.network
+        if start.offset and any(start.offset):
+            raise InputError("model_mismatch", "a trained model takes no offset; add it to the positions you send")
         if start.kind != network.kind:
             raise InputError("model_mismatch", f"the run has {start.kind} but the model needs {network.kind}")
         self.channels: ChannelMap = match_channels(start.channels, network.channels)
-        self.classes = tuple(Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes))
+        self.classes = {i: Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes)}
         self.notes: tuple[str, ...] = ()
         if start.beam_kv and network.beam_kv and abs(start.beam_kv - network.beam_kv) > 0.1 * network.beam_kv:
             self.notes = (
                 f"run {start.run} uses {start.beam_kv:g} kV but the model was trained at {network.beam_kv:g} kV; "
                 "line ratios differ, so labels may be wrong",
             )
-
-    @staticmethod
-    def example_run(bundle: Bundle) -> tuple[EnergyAxis | tuple[str, ...], str, int]:
-        """The point channels, their kind and the number of image channels of a run that fits."""
-        network = bundle.manifest.network
-        return network.channels, network.kind, len(network.image_scale)
 
     def check_tile(self, image: np.ndarray) -> None:
         if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
@@ -68,12 +58,16 @@ class GatModel:
                 "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
             )
 
-    def segmenter(self, inputs: FieldInputs) -> "GatSegmenter":
-        return GatSegmenter(self, inputs)
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter":
+        return GatSegmenter(self, inputs, patches)
 
 
 class GatSegmenter:
-    def __init__(self, model: GatModel, inputs: FieldInputs) -> None:
+    def __init__(self, model: GatModel, inputs: FieldInputs, patches: list[Patch]) -> None:
+        self.offset = (0, 0)
+        self.refresh: Work | None = None
+        self.class_ids = list(model.classes)
+        self._patches = patches
         self._model = model
         self._inputs = inputs
         self._blocks = blocks = model.bundle
@@ -90,10 +84,9 @@ class GatSegmenter:
         self._slices = [min(max(_SCRATCH_FLOATS // each, 64), 1024) for each in floats]
         self._scratch = np.empty(max(map(operator.mul, floats, self._slices)), np.float32)
 
-    def update(self, batch: Batch, patches: list[Patch]) -> Work:
+    def update(self, batch: Batch, closing: bool) -> Work:
         graph = self.graph
         self._states = [states.with_room(len(batch.yx)) for states in self._states]
-        known = len(graph.yx)
         yield from graph.extend(batch.yx)
         yield from self._embed_points(batch.points)
         for window in batch.windows:
@@ -101,7 +94,7 @@ class GatSegmenter:
             yield from self._embed_pixels(pixels)
             yield from graph.spread_from_pixels(pixels)
         # A new point's neighbours are dirty already, for their edges changed.
-        for rows in graph.point_rows(batch.points[batch.points < known]):
+        for rows in graph.point_rows(batch.points[batch.points < batch.first_new]):
             graph.spread_from_points(rows)
             yield len(rows.sources) // 8
         spread, whole = 0, False
@@ -110,7 +103,7 @@ class GatSegmenter:
                 graph.soil()
                 whole = True
             pixels, points = graph.dirty_pixels.members, graph.dirty_points.members
-            yield from self._update_pixels(layer, pixels, patches)
+            yield from self._update_pixels(layer, pixels)
             if layer == self._last:
                 break
             for rows in graph.point_rows(points):
@@ -144,14 +137,14 @@ class GatSegmenter:
         inputs = tables.gather_pixels(self._states[layer], pixels, *self.graph.pixel_table(pixels), self._scratch)
         return self._blocks[f"layer{layer}_pixels"](*inputs)
 
-    def _update_pixels(self, layer: int, pixels: np.ndarray, patches: list[Patch]) -> Work:
+    def _update_pixels(self, layer: int, pixels: np.ndarray) -> Work:
         for part in slices(pixels, self._slices[layer]):
             outputs = self._run_pixels(layer, part)
             if layer < self._last:
                 tables.store(self._states[layer + 1], False, part, *outputs)
             else:
                 labels, confidence, _ = outputs
-                patches.append(Patch(*_patch(part, labels, confidence, self.graph.nearest.points)))
+                self._patches.append(Patch(*_patch(part, labels, confidence, self.graph.nearest.points)))
             yield 2 * len(part)
 
     def _update_points(self, layer: int, rows: Rows) -> Work:

@@ -6,7 +6,7 @@ import numpy as np
 
 from semwire.errors import InputError
 from semwire_node.arrays import grown, inlined, kernel
-from semwire_node.inference.channels import ChannelMap
+from semwire_node.channels import ChannelMap
 
 
 def unit_image(image: np.ndarray) -> np.ndarray:
@@ -37,7 +37,11 @@ class Counts:
 
     def read(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
         """(n, channels.size) float32 sums of every measurement at each point."""
-        return _unpack(points, self._bytes, self._records, self._latest, channels)
+        return _unpack(points, 1, self._bytes, self._records, self._latest, channels)
+
+    def total(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
+        """The sum of what `read` gives for one or more points."""
+        return _unpack(points, len(points), self._bytes, self._records, self._latest, channels)[0]
 
 
 class Values:
@@ -56,6 +60,9 @@ class Values:
         """(n, channels.size) float32 means of every measurement at each point."""
         return channels.apply(self._sums[points] / self._repeats[points])
 
+    def total(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
+        return self.read(points, channels).sum(axis=0)
+
 
 class Batch(NamedTuple):
     """What arrived since the previous batch was taken."""
@@ -65,6 +72,8 @@ class Batch(NamedTuple):
     """The points that are new or were measured again."""
     yx: np.ndarray
     """The positions of all points so far."""
+    first_new: int
+    """Points from this number on are new."""
 
 
 class FieldInputs:
@@ -77,7 +86,7 @@ class FieldInputs:
         self.measurements = 0
         self.point_at = np.full(shape, -1, np.int32)
         self._yx = np.zeros((0, 2), np.int32)
-        self._points = 0
+        self._points = self._taken = 0
         self._windows: list[tuple[slice, slice]] = []
         self._touched: list[np.ndarray] = []
 
@@ -109,8 +118,8 @@ class FieldInputs:
 
     def take_batch(self) -> Batch:
         points = np.concatenate(self._touched) if self._touched else np.zeros(0, np.int32)
-        batch = Batch(self._windows, np.unique(points) if len(points) > 1 else points, self.yx)
-        self._windows, self._touched = [], []
+        batch = Batch(self._windows, np.unique(points) if len(points) > 1 else points, self.yx, self._taken)
+        self._windows, self._touched, self._taken = [], [], self._points
         return batch
 
 
@@ -172,13 +181,12 @@ def _pack(
 
 @kernel
 def _unpack(
-    points: np.ndarray, packed: np.ndarray, records: np.ndarray, latest: np.ndarray, channels: ChannelMap
+    points: np.ndarray, group: int, packed: np.ndarray, records: np.ndarray, latest: np.ndarray, channels: ChannelMap
 ) -> np.ndarray:
     starts, targets, weights, size = channels
-    spectra = np.empty((len(points), size), np.float32)
-    total = np.empty(size)  # float64, so that the order of repeats does not show
+    spectra = np.empty((len(points) // group, size), np.float32)
+    total = np.zeros(size)  # float64, so that the order of repeats does not show
     for n, point in enumerate(points):
-        total[:] = 0
         record = latest[point]
         while record >= 0:
             at, channel = records[record, 0], 0
@@ -189,6 +197,7 @@ def _unpack(
                 for entry in range(starts[channel], starts[channel + 1]):
                     total[targets[entry]] += count * weights[entry]
             record = records[record, 2]
-        for target in range(size):
-            spectra[n, target] = total[target]
+        if (n + 1) % group == 0:
+            for target in range(size):
+                spectra[n // group, target], total[target] = total[target], 0
     return spectra

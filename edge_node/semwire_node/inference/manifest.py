@@ -38,11 +38,17 @@ class GatNetwork(Settings):
         return self
 
 
+class ClassFreeNetwork(Settings):
+    """Blocks `image` and `vote`, over phases that the node discovers."""
+
+    type: Literal["class-free"] = "class-free"
+
+
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     name: str
     trained_on: str = ""
     graph: GraphSettings = GraphSettings()
-    network: GatNetwork
+    network: Annotated[GatNetwork | ClassFreeNetwork, Field(discriminator="type")]
     blocks: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default_factory=dict)
     """The SHA-256 of each block; block `name` is the file `name.onnx`."""

@@ -12,7 +12,9 @@ _TILE_ROWS = 128
 
 
 def open_field(worker: semwire.Worker, specimen: Specimen, run: str) -> semwire.Field:
-    started = worker.start_run(run, pixel_um=specimen.pixel_um, channels=specimen.channels, beam_kv=specimen.beam_kv)
+    started = worker.start_run(
+        run, pixel_um=specimen.pixel_um, channels=specimen.channels, beam_kv=specimen.beam_kv, offset=specimen.offset
+    )
     return started.open_field(specimen.name, specimen.shape)
 
 

@@ -26,6 +26,8 @@ class Specimen:
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """What a reader of any result must know, such as what is simulated."""
+    offset: tuple[int, int] | None = None
+    """Where points lie against the image, if that is known."""
 
     @property
     def shape(self) -> tuple[int, int]:

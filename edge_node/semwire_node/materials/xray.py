@@ -17,7 +17,6 @@ from scipy.special import ndtr
 from semwire.errors import InputError
 from semwire.messages import EnergyAxis
 
-_GRID_KEV = np.concatenate([np.arange(0.1, 3, 0.01), np.arange(3, 12, 0.04), np.arange(12, 60, 0.25)])
 # Electrons in each shell, scaled so that K, L and M lines stand as they do in measured spectra.
 _SHELL_WEIGHT = {"K": 2.0, "L1": 0.7, "L2": 1.8, "L3": 4.4, "M3": 1.0, "M4": 2.6, "M5": 4.2}
 _CONTINUUM = 4.0e-6
@@ -48,7 +47,6 @@ class Element:
     mass: float
     lines: np.ndarray
     """Rows of line energy (keV), edge energy (keV) and strength."""
-    absorption_cm2_g: np.ndarray
 
 
 @cache
@@ -69,13 +67,21 @@ def element(symbol: str) -> Element:
         and (edge := edges.get(shell))
         and line.energy > 150
     ]
+    return Element(xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)))
+
+
+@cache
+def _log_absorption(symbol: str) -> tuple[np.ndarray, np.ndarray]:
+    """Between edges absorption is nearly a power law, so a few energies and both sides of each edge do."""
+    edges_ev = np.array([edge.energy for edge in _xraydb().xray_edges(symbol).values() if 150 < edge.energy < 6e4])
+    grid_ev = np.sort(np.concatenate([np.geomspace(101, 6e4, 24), edges_ev * 0.995, edges_ev * 1.005]))
     with warnings.catch_warnings(action="ignore"):  # the tables are rough under 0.5 keV, and say so
-        absorption = xraydb.mu_elam(symbol, _GRID_KEV * 1000)
-    return Element(xraydb.atomic_number(symbol), xraydb.atomic_mass(symbol), np.reshape(lines, (-1, 3)), absorption)
+        return np.log(grid_ev / 1000), np.log(_xraydb().mu_elam(symbol, grid_ev))
 
 
 def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
-    return np.interp(energy_kev, _GRID_KEV, element(symbol).absorption_cm2_g)
+    """In cm²/g."""
+    return np.exp(np.interp(np.log(energy_kev), *_log_absorption(symbol)))
 
 
 @cache

@@ -28,8 +28,19 @@ def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
     )
     with (folder / "classes.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["id", "name", "color", "pixels", "area_percent"])
+        table.writerow(["id", "name", "color", "pixels", "area_percent", "status", "elements", "suggestions"])
         for key, pixels in areas(result).items():
             phase = result.classes[key]
-            table.writerow([key, as_text(phase.name), phase.color, pixels, f"{100 * pixels / result.labels.size:.4f}"])
+            table.writerow(
+                [
+                    key,
+                    as_text(phase.name),
+                    phase.color,
+                    pixels,
+                    f"{100 * pixels / result.labels.size:.4f}",
+                    phase.status,
+                    as_text(" ".join(phase.elements)),
+                    as_text("; ".join(phase.suggestions)),
+                ]
+            )
     save_map(folder / "map.png", specimen, result)

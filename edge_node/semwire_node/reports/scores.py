@@ -54,3 +54,9 @@ class Scores:
             "per_class": {name: values.tolist() for name, values in self.per_class().items()},
             "confusion": self.confusion.tolist(),
         }
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over 15 equal bins of confidence."""
+    bins = np.minimum(confidence * 15, 14).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / max(len(right), 1))

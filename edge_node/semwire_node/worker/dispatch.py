@@ -13,6 +13,7 @@ from semwire.errors import SemwireError
 from semwire.messages import (
     Ack,
     Credit,
+    GetPhases,
     GetResult,
     Query,
     Refusal,
@@ -55,6 +56,13 @@ class _Subscriber:
             self.behind[revised] = None
 
 
+@dataclass
+class _WaitingQuery:
+    query: GetResult | GetPhases
+    writes: dict[Field, int]
+    """How many writes each field must reflect first."""
+
+
 class Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -62,17 +70,16 @@ class Dispatcher:
         """How many revisions all fields together have published."""
         self._writers: dict[str, _Writer] = defaultdict(_Writer)
         self._subscribers: dict[bytes, _Subscriber] = {}
-        self._queries: dict[bytes, tuple[GetResult, Field, int]] = {}
+        self._queries: dict[bytes, _WaitingQuery] = {}
         self._replies: list[tuple[bytes, Reply]] = []
 
     def handle(self, peer: bytes, request: Request) -> None:
         try:
             if isinstance(request, Write):
                 self._write(peer, request)
-            elif isinstance(request, GetResult):
-                target = self.engine.field(request.run, request.field)
-                if peer not in self._queries or self._queries[peer][0] != request:
-                    self._queries[peer] = request, target, target.writes
+            elif isinstance(request, GetResult | GetPhases):
+                if peer not in self._queries or self._queries[peer].query != request:
+                    self._queries[peer] = self._waiting_query(request)
             elif isinstance(request, Subscribe):
                 self._subscribers[peer] = subscriber = _Subscriber(request)
                 for run in self.engine.runs.values():
@@ -94,11 +101,13 @@ class Dispatcher:
                 subscriber.notice(revised)
 
     def take_replies(self) -> list[tuple[bytes, Reply]]:
-        for peer, (query, target, writes) in list(self._queries.items()):
-            if target.error or target.writes_published >= writes:
+        for peer, waiting in list(self._queries.items()):
+            if all(target.error or target.writes_published >= writes for target, writes in waiting.writes.items()):
                 del self._queries[peer]
-                failure = Refusal("field_failed", target.error, ref=query.ref) if target.error else None
-                self._replies.append((peer, failure or target.change(query.since, query.ref)))
+                try:
+                    self._replies.append((peer, self._answer(waiting.query)))
+                except Exception as error:
+                    self._replies.append((peer, _refusal(error, waiting.query)))
         for peer, subscriber in self._subscribers.items():
             while subscriber.behind and subscriber.sent - subscriber.credited < _CREDIT:
                 target = next(iter(subscriber.behind))
@@ -109,6 +118,20 @@ class Dispatcher:
                     self._replies.append((peer, target.change(held, subscriber.request.ref, subscriber.sent)))
         replies, self._replies = self._replies, []
         return replies
+
+    def _waiting_query(self, query: GetResult | GetPhases) -> _WaitingQuery:
+        if isinstance(query, GetPhases):
+            fields = list(self.engine.run(query.run).fields.values())
+        else:
+            fields = [self.engine.field(query.run, query.field)]
+        return _WaitingQuery(query, {target: target.writes for target in fields})
+
+    def _answer(self, query: GetResult | GetPhases) -> Reply:
+        if isinstance(query, GetPhases):
+            return self.engine.run(query.run).phases(query.ref)
+        target = self.engine.field(query.run, query.field)
+        target.raise_failure()
+        return target.change(query.since, query.ref)
 
     def _write(self, peer: bytes, write: Write) -> None:
         check_name("client", write.client)

@@ -1,23 +1,26 @@
 """Training examples: crops of labelled maps, with points drawn afresh and joined by the node's own graph code."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy import ndimage
+from torch import Tensor, nn
 
 from semwire.errors import InputError
 from semwire.messages import Channels, EnergyAxis
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.sources import read_labelled_maps
+from semwire_node.channels import match_channels, rebin
 from semwire_node.graph.joint import JointGraph
-from semwire_node.inference.channels import match_channels, rebin
 from semwire_node.inference.inputs import unit_image
 from semwire_node.instruments.patterns import PATTERNS, pattern
 from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.instruments.stored import read_map
 from semwire_node.materials.xray import Detector
 
 # Every element from carbon on has a line in this range, and common detectors cover it.
@@ -35,12 +38,28 @@ class Example:
     labels: np.ndarray
 
 
+class Network(nn.Module):
+    def __init__(self, config: Config, data: DataFacts) -> None:
+        super().__init__()
+        size = config.model
+        self.embedding = SpectrumEmbedding(len(data.channels), size.embedding)
+        inputs = len(data.image_scale) + size.embedding
+        self.layers = nn.ModuleList(gat_layers(inputs, len(data.classes), size.layers, size.channels, size.heads))
+
+    def forward(self, example: Example) -> tuple[Tensor, Tensor]:
+        """The logits and labels of an example's labelled pixels."""
+        device = next(self.parameters()).device
+        pixels, points, edges, lengths, labels = (torch.as_tensor(a, device=device) for a in vars(example).values())
+        logits = run_layers(self.layers, joint_features(pixels, self.embedding(points)), edges, lengths)
+        return logits[: len(labels)][labels >= 0], labels[labels >= 0]
+
+
 class Examples:
     """The right-hand `held_out` share of every map is kept for validation and never trained on."""
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        self._specimens = specimens = load_specimens(config, folder)
+        self._specimens = specimens = _load_specimens(config, folder)
         self._images = [unit_image(specimen.image) for specimen in specimens]
         if len({image.shape[2] for image in self._images}) > 1:
             raise InputError("bad_file", "the training maps differ in their number of image channels")
@@ -66,10 +85,12 @@ class Examples:
             beam_kv=beams.pop() if len(beams) == 1 else None,
             image_offset=tuple(grey.mean(axis=0, dtype=float).round(6)),
             image_scale=tuple((1 / np.maximum(grey.std(axis=0, dtype=float), 1e-4)).round(6)),
-            trained_on=describe_sources(config),
         )
 
-    def draw(self, rng: np.random.Generator) -> Example:
+    def network(self) -> Network:
+        return Network(self._config, self.facts)
+
+    def draw(self, step: int, rng: np.random.Generator) -> Example:
         schedule = self._config.training
         index = int(rng.integers(len(self._specimens)))
         room = np.array([self._specimens[index].shape[0], self._splits[index]])
@@ -127,15 +148,8 @@ class Examples:
         return pixels, (points * np.exp(gain)).astype(np.float32)
 
 
-def load_specimens(config: Config, folder: Path) -> list[Specimen]:
-    specimens = []
-    for entry in config.maps:
-        specimen = read_map(folder / entry.file)
-        if specimen.labels is None or specimen.labels.max() < 0:
-            raise InputError("bad_file", f"{folder / entry.file} has no labels to train on")
-        # The image moves into the frame of the points and labels.
-        shift = (-entry.offset[0], -entry.offset[1], 0)[: specimen.image.ndim]
-        specimens.append(replace(specimen, image=ndimage.shift(specimen.image, shift, order=0, mode="nearest")))
+def _load_specimens(config: Config, folder: Path) -> list[Specimen]:
+    specimens = read_labelled_maps(config, folder)
     if simulated := config.simulated:
         rng = np.random.default_rng(config.seed)
         for _ in range(simulated.specimens):
@@ -152,11 +166,6 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
             seed = int(rng.integers(1 << 32, 1 << 62))
             specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, acquisition))
     return specimens
-
-
-def describe_sources(config: Config) -> str:
-    names = [Path(entry.file).stem for entry in config.maps]
-    return ", ".join(names + ([f"{config.simulated.specimens} simulated specimens"] if config.simulated else []))
 
 
 def _shared_channels(specimens: list[Specimen]) -> Channels:

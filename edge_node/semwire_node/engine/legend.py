@@ -1,0 +1,69 @@
+"""What users have done to a run's classes: new names and merges. The maps underneath stay as they are."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from semwire.checks import check_name
+from semwire.errors import InputError
+from semwire.messages import Phase
+from semwire_node.inference.model import Model
+
+
+class Legend:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.names: dict[int, str] = {}
+        self.merges: dict[int, int] = {}
+
+    def rename(self, key: int, name: str | None) -> None:
+        self._check(key)
+        if name is None:
+            self.names.pop(key, None)
+        else:
+            check_name("phase", name)
+            self.names[key] = name
+
+    def merge(self, key: int, into: int | None) -> None:
+        self._check(key)
+        if into is None:
+            self.merges.pop(key, None)
+            return
+        self._check(into)
+        if key in self._chain(into):
+            raise InputError("bad_value", f"phase {into} is phase {key}, or was merged into it; undo that first")
+        self.merges[key] = into
+
+    def shown_as(self, key: int) -> int:
+        return self._chain(key)[-1]
+
+    def classes(self, keys: Iterable[int]) -> tuple[Phase, ...]:
+        """These classes as users see them."""
+        shown = sorted({self.shown_as(key) for key in keys} if self.merges else keys)
+        return tuple(self._phase(key) for key in shown)
+
+    def lookup(self) -> np.ndarray | None:
+        """Index it with labels to get the merged ones; None if nothing is merged."""
+        if not self.merges:
+            return None
+        return np.array([*map(self.shown_as, range(len(self._model.classes))), -1], np.int16)
+
+    def _phase(self, key: int) -> Phase:
+        phase = self._model.classes[key]
+        if key in self.names:
+            status = "background" if phase.status == "background" else "named"
+            phase = replace(phase, name=self.names[key], status=status)
+        if merged := tuple(other for other in self.merges if self.shown_as(other) == key):
+            phase = replace(phase, merged=merged)
+        return phase
+
+    def _chain(self, key: int) -> list[int]:
+        chain = [key]
+        while chain[-1] in self.merges:
+            chain.append(self.merges[chain[-1]])
+        return chain
+
+    def _check(self, key: int) -> None:
+        if key not in self._model.classes:
+            raise InputError("unknown_phase", f"the run has no phase {key}; ids are the keys of a result's classes")

@@ -1,0 +1,177 @@
+"""The inputs of the `vote` block, for training and serving alike.
+
+A pixel has k edges to its nearest points, and a few candidate phases: those its points vote for, then
+those its grey level suggests. The network sees which points back which candidate, never an id.
+
+The graph stays in the frame in which points were reported. The offset only says where in the image
+each of them lies, so a new offset needs no new graph.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.arrays import inlined, kernel
+from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable
+from semwire_node.inference.classfree.picture import Picture
+
+TOP = 3
+EDGE_INPUTS, CANDIDATE_INPUTS, CONTEXT_INPUTS = 12, 8, 6
+_PATH_STEPS = 10
+
+
+class Beliefs(NamedTuple):
+    """(points, TOP): each point's likeliest phases, best first, and their probabilities."""
+
+    phases: np.ndarray
+    chances: np.ndarray
+
+
+class Evidence(NamedTuple):
+    edges: np.ndarray
+    """(k, n, EDGE_INPUTS)"""
+    backing: np.ndarray
+    """(CANDIDATES, k, n): each point's probability of each candidate."""
+    candidates: np.ndarray
+    """(CANDIDATES, n, CANDIDATE_INPUTS)"""
+    context: np.ndarray
+    """(n, CONTEXT_INPUTS)"""
+    phases: np.ndarray
+    """(CANDIDATES, n): who the candidates are; -1 pads. Not for the network."""
+    ends: np.ndarray
+    """(k, n): the pixel under each edge's point."""
+
+
+def beliefs_of(posterior: np.ndarray) -> Beliefs:
+    """From (n, phases) probabilities."""
+    posterior = np.pad(posterior, ((0, 0), (0, max(0, TOP - posterior.shape[1]))))
+    order = np.argsort(-posterior, axis=1, kind="stable")[:, :TOP]
+    chances = np.take_along_axis(posterior, order, axis=1).astype(np.float32)
+    return Beliefs(np.where(chances > 0, order, order[:, :1]).astype(np.int16), chances)
+
+
+def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
+    """From the network's verdict at the points' own pixels.
+
+    Chances are coarse on purpose: a belief that has not changed dirties no pixels.
+    """
+    ranked = beliefs_of((chances[:CANDIDATES] / np.maximum(chances[:CANDIDATES].sum(axis=0), 1e-20)).T)
+    rounded = np.round(ranked.chances * 5) / 5
+    chosen = np.take_along_axis(phases.T, ranked.phases, axis=1)
+    return Beliefs(np.where(rounded > 0, chosen, chosen[:, :1]), rounded)
+
+
+@inlined
+def _squash(value: float) -> np.float32:
+    """Nearly a logarithm, at a tenth of the price."""
+    return np.sqrt(np.sqrt(np.float32(value) + np.float32(0.3))) - np.float32(1.2)
+
+
+@kernel
+def gather(
+    pixels: np.ndarray,
+    nearest: np.ndarray,
+    yx: np.ndarray,
+    offset: tuple[int, int],
+    picture: Picture,
+    spread: float,
+    table: GreyTable,
+    beliefs: Beliefs,
+    pooled: bool,
+) -> tuple[np.ndarray, ...]:
+    """The fields of an `Evidence`; `pooled` tells the network whether `beliefs` already hold its verdict."""
+    scanned, grey, smooth, bins = picture
+    by_grey, likeliest, facts, coherence = table
+    believed, chances = beliefs
+    (height, width), k, count = grey.shape, nearest.shape[1], len(pixels)
+    edges = np.zeros((k, count, EDGE_INPUTS), np.float32)
+    backing = np.zeros((CANDIDATES, k, count), np.float32)
+    candidates = np.zeros((CANDIDATES, count, CANDIDATE_INPUTS), np.float32)
+    context = np.empty((count, CONTEXT_INPUTS), np.float32)
+    phases = np.full((CANDIDATES, count), -1, np.int16)
+    ends = np.zeros((k, count), np.int32)
+    votes, seat = np.zeros(len(facts), np.float32), np.full(len(facts), -1, np.int64)
+    voted, points, firsts = np.empty(k * TOP, np.int64), np.empty(k, np.int64), np.empty(k, np.int64)
+    away, down, right = np.empty(k, np.float32), np.empty(k, np.float32), np.empty(k, np.float32)
+    flat, zero, one = smooth.ravel(), np.float32(0), np.float32(1)
+    for n, pixel in enumerate(pixels):
+        y = np.int64(np.uint32(pixel) // np.uint32(width))
+        x = pixel - y * width
+        home = min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1)
+        here, linked, ballots = flat[pixel], 0, 0
+        while linked < k and nearest[home, linked] >= 0:
+            slot, point = linked, nearest[home, linked]
+            linked += 1
+            py, px = min(max(yx[point, 0] + offset[0], 0), height - 1), min(max(yx[point, 1] + offset[1], 0), width - 1)
+            dy, dx, there = np.float32(py - y), np.float32(px - x), flat[py * width + px]
+            away[slot] = np.sqrt(dy * dy + dx * dx)
+            down[slot], right[slot] = dy / max(away[slot], one), dx / max(away[slot], one)
+            points[slot], firsts[slot], ends[slot, n] = point, believed[point, 0], py * width + px
+            # Along the line to the point: the largest step, where it is, and the extremes.
+            steps = min(max(abs(py - y), abs(px - x), 1), _PATH_STEPS)
+            step_y, step_x = np.int64(dy * 65536 / steps), np.int64(dx * 65536 / steps)
+            at_y, at_x = (y << 16) + 32768, (x << 16) + 32768
+            last, low, high, largest, where = here, here, here, zero, 0
+            for step in range(steps):
+                at_y, at_x = at_y + step_y, at_x + step_x
+                value = flat[np.uint64((at_y >> 16) * width + (at_x >> 16))]
+                where = step if abs(value - last) > largest else where
+                largest, low, high, last = max(largest, abs(value - last)), min(low, value), max(high, value), value
+            shadow = zero  # how squarely a nearer point of another phase stands in the way
+            for other in range(slot):
+                facing = down[slot] * down[other] + right[slot] * right[other]
+                shadow = max(shadow, facing * np.float32(firsts[other] != firsts[slot]))
+            edges[slot, n, 0] = one
+            edges[slot, n, 1] = _squash(away[slot])
+            edges[slot, n, 2] = _squash(abs(grey[y, x] - grey[py, px]))
+            edges[slot, n, 3] = _squash(abs(here - there))
+            edges[slot, n, 4] = _squash(largest)
+            edges[slot, n, 5] = _squash(min(here, there) - low)
+            edges[slot, n, 6] = _squash(high - max(here, there))
+            edges[slot, n, 7] = np.float32(where + 0.5) / np.float32(steps)
+            edges[slot, n, 8] = shadow
+            edges[slot, n, 9] = chances[point, 0]
+            edges[slot, n, 10] = by_grey[1, bins[py, px, 1], firsts[slot], 0] if scanned[py, px] else -2
+            for rank in range(TOP):
+                if chances[point, rank] > 0.03:
+                    phase = believed[point, rank]
+                    voted[ballots] = phase
+                    ballots += votes[phase] == 0
+                    votes[phase] += chances[point, rank] / np.float32(2 + slot)
+        typical = one + away[min(3, linked - 1)] if linked else one
+        for slot in range(linked):
+            edges[slot, n, 11] = min(away[slot] / typical, 3) - 1
+        seated = 0
+        while seated < min(CANDIDATES - 1, ballots):
+            best = -1
+            for ballot in range(ballots):
+                phase = voted[ballot]
+                if seat[phase] < 0 and (best < 0 or votes[phase] > votes[best]):
+                    best = phase
+            seat[best], phases[seated, n] = seated, best
+            seated += 1
+        raw_bin, smooth_bin = bins[y, x, 0], bins[y, x, 1]
+        for rank in range(CANDIDATES):
+            phase = likeliest[smooth_bin, rank]
+            if seated < CANDIDATES and phase >= 0 and seat[phase] < 0:
+                seat[phase], phases[seated, n] = seated, phase
+                seated += 1
+        for slot in range(linked):
+            for rank in range(TOP):
+                if seat[believed[points[slot], rank]] >= 0:
+                    backing[seat[believed[points[slot], rank]], slot, n] += chances[points[slot], rank]
+        for place in range(seated):
+            phase = phases[place, n]
+            candidates[place, n, 0] = one
+            for column in range(2):
+                candidates[place, n, 1 + column] = by_grey[0, raw_bin, phase, column]
+                candidates[place, n, 3 + column] = by_grey[1, smooth_bin, phase, column]
+            for column in range(3):
+                candidates[place, n, 5 + column] = facts[phase, column]
+            seat[phase] = -1
+        for ballot in range(ballots):
+            votes[voted[ballot]] = 0
+        context[n, 0], context[n, 1] = _squash(away[0] if linked else 0), _squash(typical)
+        context[n, 2], context[n, 3], context[n, 4] = coherence, _squash(spread) - 1, pooled
+        context[n, 5] = by_grey[1, smooth_bin, max(likeliest[smooth_bin, 0], 0), 1]
+    return edges, backing, candidates, context, phases, ends

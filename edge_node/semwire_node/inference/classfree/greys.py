@@ -1,0 +1,104 @@
+"""The field's own relation of grey level to phase, and the offset at which that relation is sharpest."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.arrays import kernel
+from semwire_node.inference.classfree.picture import BINS, Picture
+
+CANDIDATES = 4
+MAX_OFFSET = 6
+_OFFSET_BINS = 12
+
+
+class GreyTable(NamedTuple):
+    """Logarithms are scaled to lie about -1 to 1."""
+
+    evidence: np.ndarray
+    """(2, BINS, phases, 2): for raw and smooth grey, log p(phase | grey) and log p(grey | phase)."""
+    likeliest: np.ndarray
+    """(BINS, CANDIDATES) phases by smooth grey; -1 pads."""
+    phases: np.ndarray
+    """(phases, 3): log share, log number of points, and how often a point's nearest one agrees with it."""
+    coherence: float
+    """That agreement over all phases: low in speckled rock, high in coarse."""
+
+
+def positions(yx: np.ndarray, offset: tuple[int, int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the image at which points lie."""
+    return np.clip(yx[:, 0] + offset[0], 0, shape[0] - 1), np.clip(yx[:, 1] + offset[1], 0, shape[1] - 1)
+
+
+def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases: int) -> GreyTable:
+    """From points' (n, 2) grey bins, their phases, and the phases of their nearest other points."""
+    sizes = np.bincount(labels, minlength=phases)
+    agreeing = np.bincount(labels, labels == beside, phases)
+    coherence = (agreeing.sum() + 1) / (len(labels) + 2)
+    shares = (sizes + 0.05) / (sizes + 0.05).sum()
+    density = _densities(bins, labels, phases)
+    joint = density * shares
+    posterior = joint / joint.sum(axis=2, keepdims=True)
+    evidence = np.stack([np.log(posterior + 1e-3) / 3 + 1, np.log(density + 1e-5) / 4 + 1.5], axis=3)
+    likeliest = np.full((BINS, CANDIDATES), -1, np.int16)
+    ranked = np.argsort(-joint[1] * (sizes > 0), axis=1, kind="stable")[:, : min(CANDIDATES, (sizes > 0).sum())]
+    likeliest[:, : ranked.shape[1]] = ranked
+    facts = np.stack(
+        [np.log(shares) / 4 + 1, np.log1p(np.minimum(sizes, 300)) / 3 - 1, (agreeing + coherence) / (sizes + 1)], axis=1
+    )
+    return GreyTable(evidence.astype(np.float32), likeliest, facts.astype(np.float32), float(coherence))
+
+
+@kernel
+def _densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
+    """Kernel estimates of p(bin | phase), wider and heavier in the tails the fewer points a phase has."""
+    counts = np.zeros((2, phases, BINS))
+    for n, label in enumerate(labels):
+        for view in range(2):
+            counts[view, label, bins[n, view]] += 1
+    density = np.empty((2, BINS, phases))
+    distance = np.arange(1.0 - BINS, BINS)
+    for view in range(2):
+        for phase in range(phases):
+            below = np.cumsum(counts[view, phase])
+            size = below[-1]
+            spread = (np.searchsorted(below, 0.75 * size) - np.searchsorted(below, 0.25 * size)) / 1.35
+            width = max(0.6, (size * spread + 3 * 3.5) / (size + 3) * max(size, 1.0) ** -0.25)
+            bump = (1 + (distance / width) ** 2 / 3) ** -2
+            total = np.full(BINS, 1e-6)
+            for centre in np.flatnonzero(counts[view, phase]):
+                for place in range(BINS):
+                    total[place] += counts[view, phase, centre] * bump[np.uint64(BINS - 1 - centre + place)]
+            density[view, :, phase] = total / total.sum()
+    return density
+
+
+def estimate_offset(
+    picture: Picture, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
+) -> Generator[int, None, tuple[int, int]]:
+    """The shift of the points at which grey best predicts phase, if that clearly beats `presumed`."""
+    keep = picture.scanned[positions(yx, presumed, picture.scanned.shape)]
+    yx, labels = yx[keep], np.unique(labels[keep], return_inverse=True)[1]
+    if len(yx) < 50:
+        return presumed
+
+    def bins_at(offset: tuple[int, int]) -> np.ndarray:
+        return picture.bins[(*positions(yx, offset, picture.scanned.shape), 1)]
+
+    cuts = np.quantile(bins_at(presumed), np.arange(1, _OFFSET_BINS) / _OFFSET_BINS)
+    coarse = np.searchsorted(cuts, np.arange(BINS))
+
+    def surprise(offset: tuple[int, int]) -> np.ndarray:
+        cells = coarse[bins_at(offset)] * (labels.max() + 1) + labels
+        table = np.bincount(cells, minlength=_OFFSET_BINS * (labels.max() + 1)).reshape(_OFFSET_BINS, -1) + 0.5
+        return -np.log(table / table.sum(axis=1, keepdims=True)).ravel()[cells]
+
+    span, totals = range(-MAX_OFFSET, MAX_OFFSET + 1), {}
+    for offset in ((dy, dx) for dy in span for dx in span):
+        totals[offset] = surprise(offset).sum()
+        yield len(yx) // 3 + 500
+    best = min(totals, key=totals.__getitem__)
+    gains = surprise(presumed) - surprise(best)
+    # Three standard errors, for the best of 169 shifts always gains a little by chance.
+    return best if gains.sum() > max(3 * gains.std() * len(gains) ** 0.5, 5) else presumed

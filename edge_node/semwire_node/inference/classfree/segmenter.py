@@ -1,0 +1,264 @@
+"""The class-free model, run only where its input changed.
+
+An update judges new points by their counts, lets each point hear the points around it, and then votes
+at the pixels whose points changed. Field-wide estimates are refitted as the field grows: inside the
+update when it has doubled or closes, and otherwise as a `refresh` that is built in slices, swapped in
+and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from semwire.errors import InputError
+from semwire.messages import Phase, StartRun
+from semwire_node.arrays import Work, kernel, slices
+from semwire_node.channels import ChannelMap
+from semwire_node.graph.dirty import DirtySet, mark
+from semwire_node.graph.joint import JointGraph
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.classfree import fitting
+from semwire_node.inference.classfree.evidence import Beliefs, Evidence, gather, pooled_beliefs
+from semwire_node.inference.classfree.greys import CANDIDATES, positions
+from semwire_node.inference.classfree.picture import estimate_scale
+from semwire_node.inference.classfree.view import ImageView, PhaseView
+from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.model import Patch
+from semwire_node.phases.binning import phase_bins
+from semwire_node.phases.counting import Mixture, tempered
+from semwire_node.phases.discovery import MAX_PHASES, first_new
+from semwire_node.phases.library import Library
+from semwire_node.phases.registry import Registry
+
+_SLICE = 1000
+_REFRESH_GROWTH = 1.25
+_NEW_PHASES_AT_ONCE = 4
+
+
+class ClassFreeModel:
+    def __init__(self, bundle: Bundle, start: StartRun, library: Library) -> None:
+        if start.kind != "counts":
+            raise InputError(
+                "model_mismatch", "phases are discovered from counts; for values, serve a trained bundle with --model"
+            )
+        self.bundle = bundle
+        self.bins = phase_bins(start.channels)
+        self.all_channels = ChannelMap.identity(len(start.channels))
+        self.notes = library.check(start.channels, start.beam_kv)
+        self.registry = Registry(start.channels, start.beam_kv, self.bins.size, library)
+        self.given_offset = start.offset
+        self.settled_offset = start.offset or (0, 0)
+
+    @property
+    def classes(self) -> Mapping[int, Phase]:
+        return self.registry.phases
+
+    def check_tile(self, image: np.ndarray) -> None:
+        """Any image will do: its channels are averaged and its scale is estimated."""
+
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "ClassFreeSegmenter":
+        return ClassFreeSegmenter(self, inputs, patches)
+
+
+class ClassFreeSegmenter:
+    def __init__(self, model: ClassFreeModel, inputs: FieldInputs, patches: list[Patch]) -> None:
+        self.graph = JointGraph(inputs.shape, model.bundle.manifest.graph)
+        self.graph.scanned[:] = True  # the graph is in the points' frame, which tiles say nothing of
+        self.offset = model.settled_offset
+        self.refresh: Work | None = None
+        self._model, self._inputs, self._patches = model, inputs, patches
+        self._scanned = np.zeros(inputs.shape, np.bool_)
+        self._dirty = DirtySet.empty(self.graph.pixels)
+        self._image: ImageView | None = None
+        self._view: PhaseView | None = None
+        self._painted_ids: set[int] = set()
+        self._fitted_measurements = 0
+        self._scaled_pixels = self._new_pixels = 0
+        self._touched_since_fit: list[np.ndarray] = []
+        self._stale = False
+
+    @property
+    def class_ids(self) -> list[int]:
+        return sorted(self._painted_ids)
+
+    def update(self, batch: Batch, closing: bool) -> Work:
+        yield from self.graph.extend(batch.yx)
+        self._touched_since_fit.append(batch.points)
+        for window in batch.windows:
+            self._scanned[window] = True
+            self._new_pixels += self._scanned[window].size
+            self.refresh, self._stale = None, True
+        measurements = self._inputs.measurements
+        if not len(batch.yx):
+            self.graph.clean()
+        elif closing or measurements >= 2 * self._fitted_measurements or self._new_pixels > self._scaled_pixels / 2:
+            self.refresh = None
+            yield from self._refit(closing)
+        else:
+            yield from self._update_dirty(batch)
+            if self.refresh is None and (self._stale or measurements >= _REFRESH_GROWTH * self._fitted_measurements):
+                self.refresh = self._refit(False)
+        self.graph.clean()
+
+    def _read(self, points: np.ndarray) -> np.ndarray:
+        return self._inputs.data.read(points, self._model.bins)
+
+    def _total(self, points: np.ndarray) -> np.ndarray:
+        return self._inputs.data.total(points, self._model.all_channels)
+
+    def _in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points by coordinate, and the (n, k) nearest points of each, itself first."""
+        pixels = self.graph.yx[:, 0] * self.graph.shape[1] + self.graph.yx[:, 1]
+        order = np.argsort(pixels).astype(np.int32)
+        around = self.graph.nearest.points[pixels[order]]
+        return order, np.where(around < 0, order[:, None], around)
+
+    def _refit(self, closing: bool) -> Work:
+        model, image = self._model, self._image
+        self._fitted_measurements, self._touched_since_fit, self._stale = self._inputs.measurements, [], False
+        if image is None or self._new_pixels:
+            image = ImageView(self._scanned, estimate_scale(self._inputs.image, self._scanned), model.bundle["image"])
+            yield 30_000
+            if self._scanned.any():
+                yield from image.load(
+                    self._inputs.image, (slice(0, self.graph.shape[0]), slice(0, self.graph.shape[1]))
+                )
+        yx, (order, around) = self.graph.yx, self._in_order()
+        rank = np.empty_like(order)
+        rank[order] = np.arange(len(order))
+        yield len(order)
+        beside = rank[around[:, min(4, around.shape[1] - 1)]]
+        view, added = yield from fitting.fit_phases(self._read, order, beside, model.registry, model.settled_offset)
+        if model.given_offset is None:
+            yield from fitting.fit_offset(view, image.picture, yx, order)
+        yield from fitting.name_phases(
+            view, image.picture, yx, order, self._read, self._total, model.registry, range(len(view.ids))
+        )
+        view.tabulate(image.picture, yx, order, around[:, 1])
+        while self._touched_since_fit:  # what updates took in while this was built
+            late, self._touched_since_fit = np.unique(np.concatenate(self._touched_since_fit)), []
+            for part in slices(late, fitting.SLICE_POINTS):
+                yield from self._judge(view, image, part)
+        self._image, self._view, self.offset = image, view, view.offset
+        if self._new_pixels:
+            self._scaled_pixels, self._new_pixels = int(self._scanned.sum()), 0
+        yield from self.sweep()
+        if closing:
+            model.registry.settle(view.ids, added)
+            model.settled_offset = view.offset
+
+    def sweep(self) -> Work:
+        """Pool every point and vote at every pixel."""
+        view = self._view
+        assert view is not None
+        self._painted_ids |= set(view.ids)
+        for part in slices(self._in_order()[0], _SLICE):
+            self._pool(part)
+            yield 12 * len(part)
+        for start in range(0, self.graph.pixels, _SLICE):
+            self._vote(start + np.flatnonzero(self._scanned.ravel()[start : start + _SLICE]).astype(np.int32))
+            yield 10 * _SLICE
+        self._painted_ids = set(view.ids)
+
+    def _update_dirty(self, batch: Batch) -> Work:
+        view, image, graph = self._view, self._image, self.graph
+        assert view is not None and image is not None
+        for window in batch.windows:
+            yield from image.load(self._inputs.image, window)
+            self._dirty.add(image.around(window))
+        for part in slices(batch.points, fitting.SLICE_POINTS):
+            yield from self._judge(view, image, part)
+        self._painted_ids.update(view.ids)
+        # A new point's pixels are dirty already, for their lists changed.
+        for _, _, linked in graph.pixels_of(batch.points[: np.searchsorted(batch.points, batch.first_new)]):
+            graph.dirty_pixels.add(linked)
+        listening = self._inputs.point_at.ravel()[graph.dirty_pixels.members]
+        for part in slices(listening[(listening >= 0) & (listening < len(graph.yx))], _SLICE):
+            changed = self._pool(part)
+            for _, _, linked in graph.pixels_of(changed[changed < batch.first_new]):
+                graph.dirty_pixels.add(linked)
+            yield 12 * len(part)
+        _to_image_frame(graph.dirty_pixels.members, view.offset, self._scanned, self._dirty)
+        for part in slices(self._dirty.members, _SLICE):
+            self._vote(part.copy())
+            yield 10 * len(part)
+        self._dirty.clear()
+
+    def _judge(self, view: PhaseView, image: ImageView, points: np.ndarray) -> Work:
+        """Give points their own beliefs. One that no phase explains founds a phase at once."""
+        counts, known, registry = tempered(self._read(points)), len(view.ids), self._model.registry
+        view.believe(points, counts)
+        while (row := first_new(counts, view.raw.phases[points, 0], view.mixture)) is not None:
+            self._stale = True
+            if len(view.ids) >= min(MAX_PHASES, known + _NEW_PHASES_AT_ONCE):
+                break
+            founder = Mixture(counts[row : row + 1].astype(float), np.ones(1))
+            view.mixture, view.ids = view.mixture.join(founder), view.ids + registry.identify(founder, view.ids)
+            view.believe(points, counts)
+        yield 60 * len(points)
+        if len(view.ids) > known:
+            order, around = self._in_order()
+            judged = np.maximum(order, around[:, 1]) <= points.max()
+            view.tabulate(image.picture, self.graph.yx, order[judged], around[judged, 1])
+            rows = range(known, len(view.ids))
+            yield from fitting.name_phases(
+                view, image.picture, self.graph.yx, points, self._read, self._total, registry, rows
+            )
+
+    def _chances(self, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The (CANDIDATES, n) phases of these image pixels, and the network's chances for them."""
+        view, image, graph = self._view, self._image, self.graph
+        assert view is not None and image is not None
+        seen = graph.nearest.points, graph.yx, view.offset, image.picture, image.scale.spread, view.table
+        evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
+        features = image.features.take(pixels, axis=0), image.features.take(evidence.ends, axis=0)
+        return evidence.phases, self._model.bundle["vote"](*evidence[:4], *features)[0]
+
+    def _pool(self, points: np.ndarray) -> np.ndarray:
+        """Let points hear the points around them; returns those whose belief changed."""
+        view, shape = self._view, self.graph.shape
+        assert view is not None
+        rows, columns = positions(self.graph.yx[points], view.offset, shape)
+        heard = pooled_beliefs(*self._chances(rows * shape[1] + columns, False))
+        return _adopt(view.pooled, points, heard, self._scanned[rows, columns])
+
+    def _vote(self, pixels: np.ndarray) -> None:
+        assert self._view is not None
+        if len(pixels):
+            self._patches.append(Patch(pixels, *_winners(*self._chances(pixels, True), np.array(self._view.ids))))
+
+
+@kernel
+def _adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray) -> np.ndarray:
+    changed = np.zeros(len(points), np.bool_)
+    for n, point in enumerate(points):
+        for rank in range(held.phases.shape[1] * scanned[n]):
+            if held.phases[point, rank] != heard.phases[n, rank] or held.chances[point, rank] != heard.chances[n, rank]:
+                held.phases[point, rank], held.chances[point, rank] = heard.phases[n, rank], heard.chances[n, rank]
+                changed[n] = True
+    return points[changed]
+
+
+@kernel
+def _winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels, confidence = np.full(phases.shape[1], -1, np.int16), np.zeros(phases.shape[1], np.float32)
+    for seat in range(CANDIDATES):
+        for n in range(len(labels)):
+            if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
+                labels[n], confidence[n] = ids[phases[seat, n]], chances[seat, n]
+    return labels, confidence
+
+
+@kernel
+def _to_image_frame(homes: np.ndarray, offset: tuple[int, int], scanned: np.ndarray, dirty: DirtySet) -> None:
+    """Mark the scanned image pixels that use the lists of these graph pixels; the border's serve all beyond."""
+    (height, width), (flags, order, size) = scanned.shape, dirty
+    for home in homes:
+        y = np.int64(np.uint32(home) // np.uint32(width))
+        x = home - y * width
+        top, bottom = y + offset[0] if y else 0, y + offset[0] + 1 if y < height - 1 else height
+        left, right = x + offset[1] if x else 0, x + offset[1] + 1 if x < width - 1 else width
+        for row in range(max(top, 0), min(bottom, height)):
+            for column in range(max(left, 0), min(right, width)):
+                if scanned[row, column]:
+                    mark(flags, order, size, row * width + column)

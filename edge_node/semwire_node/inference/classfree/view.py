@@ -1,0 +1,74 @@
+"""Everything the class-free model derives from one field under one set of field-wide estimates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from semwire_node.arrays import Work, grown, slices
+from semwire_node.inference.bundle import Block
+from semwire_node.inference.classfree.evidence import TOP, Beliefs, beliefs_of
+from semwire_node.inference.classfree.greys import GreyTable, grey_table, positions
+from semwire_node.inference.classfree.picture import HALO, Picture, Scale
+from semwire_node.phases.counting import Mixture
+
+_SLICE_PIXELS = 4096
+
+
+class ImageView:
+    def __init__(self, scanned: np.ndarray, scale: Scale, block: Block) -> None:
+        self.scale = scale
+        self.picture = Picture.empty(scanned)
+        self.features = np.zeros((scanned.size, block.output_shapes[0][1]), np.float32)
+        self._block = block
+
+    def load(self, image: np.ndarray, window: tuple[slice, slice]) -> Work:
+        self.picture.load(image, self.scale, window)
+        for part in slices(self.around(window), _SLICE_PIXELS):
+            self.features[part] = self._block(self.picture.prepare(part))[0]
+            yield 3 * len(part)
+
+    def around(self, window: tuple[slice, slice]) -> np.ndarray:
+        """The scanned pixels whose features a window of the image bears on."""
+        scanned = self.picture.scanned
+        rows, columns = (
+            np.arange(max(0, span.start - HALO), min(side, span.stop + HALO), dtype=np.int32)
+            for span, side in zip(window, scanned.shape, strict=True)
+        )
+        pixels = (rows[:, None] * scanned.shape[1] + columns).ravel()
+        return pixels[scanned.ravel()[pixels]]
+
+
+def _no_beliefs() -> Beliefs:
+    return Beliefs(np.zeros((0, TOP), np.int16), np.zeros((0, TOP), np.float32))
+
+
+@dataclass
+class PhaseView:
+    """Phases are numbered by their row in `mixture` here; `ids` gives the run's id of each."""
+
+    mixture: Mixture
+    ids: list[int]
+    offset: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        self.raw = _no_beliefs()
+        """From each point's own counts."""
+        self.pooled = _no_beliefs()
+        """After messages from the points around it."""
+        self.table: GreyTable
+
+    def believe(self, points: np.ndarray, counts: np.ndarray) -> None:
+        """Judge these points by their tempered counts alone."""
+        rows = int(points.max()) + 1
+        self.raw, self.pooled = (
+            Beliefs(grown(b.phases, rows), grown(b.chances, rows)) for b in (self.raw, self.pooled)
+        )
+        beliefs = beliefs_of(self.mixture.posterior(counts)[0])
+        for held in (self.raw, self.pooled):
+            held.phases[points], held.chances[points] = beliefs
+
+    def tabulate(self, picture: Picture, yx: np.ndarray, points: np.ndarray, beside: np.ndarray) -> None:
+        """Relate grey to phase from these points and the points `beside` them."""
+        at = positions(yx[points], self.offset, picture.scanned.shape)
+        seen, labels = picture.scanned[at], self.raw.phases[:, 0]
+        self.table = grey_table(picture.bins[at][seen], labels[points[seen]], labels[beside[seen]], len(self.ids))

@@ -1,0 +1,1 @@
+"""Files as labs and instruments save them."""

@@ -1,0 +1,1 @@
+"""Grouping points into phases from their counts, and naming the phases."""

@@ -1,0 +1,86 @@
+"""Counting statistics of spectra: how well a point fits a phase, and how far two spectra differ.
+
+Counts are multinomial, so dose drops out. A real phase also varies from point to point, so no
+spectrum is trusted beyond about `_TRUSTED` counts, however long the beam dwelt.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+_TRUSTED = 2000.0
+_PRIOR_COUNTS = 0.2
+
+
+def tempered(counts: np.ndarray) -> np.ndarray:
+    return counts / (1 + counts.sum(axis=-1, keepdims=True) / np.float32(_TRUSTED))
+
+
+def shares(sums: np.ndarray) -> np.ndarray:
+    smoothed = sums + _PRIOR_COUNTS
+    return smoothed / smoothed.sum(axis=-1, keepdims=True)
+
+
+class Mixture(NamedTuple):
+    """Phases as the sums of their points' tempered counts, and the numbers of those points."""
+
+    sums: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def empty(cls, bins: int) -> "Mixture":
+        return cls(np.zeros((0, bins)), np.zeros(0))
+
+    def take(self, rows: np.ndarray | list[int] | slice) -> "Mixture":
+        return Mixture(self.sums[rows], self.sizes[rows])
+
+    def join(self, other: "Mixture") -> "Mixture":
+        return Mixture(np.concatenate([self.sums, other.sums]), np.concatenate([self.sizes, other.sizes]))
+
+    def posterior(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's probability of each phase, and its log likelihood."""
+        prior = np.log((self.sizes + 1e-3) / self.sizes.sum())
+        scores = counts @ np.log(shares(self.sums)).T.astype(np.float32) + prior.astype(np.float32)
+        best = scores.max(axis=1, keepdims=True)
+        odds = np.exp(np.maximum(scores - best, -60))
+        total = odds.sum(axis=1, keepdims=True)
+        return odds / total, (best + np.log(total))[:, 0]
+
+
+def freedom(expected: np.ndarray) -> np.ndarray:
+    """The mean of `distance`'s statistic under noise alone: nearly empty bins count for little."""
+    return (expected / (expected + 0.5)).sum(axis=-1)
+
+
+def distance(counts: np.ndarray, model: np.ndarray, model_counts: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """How far counts lie from the shares `model`, which were estimated from `model_counts` counts.
+
+    Gives the divergence in nats a count, less what noise explains; and that excess in standard deviations.
+    """
+    total = counts.sum(axis=-1)
+    expected = model * total[..., None]
+    statistic = 4 * ((np.sqrt(counts + 0.375) - np.sqrt(expected + 0.375)) ** 2).sum(axis=-1)
+    free, inflation = freedom(expected) + 1e-6, 1 + total / (model_counts + 1e-6)
+    excess = statistic - free * inflation
+    return excess / (2 * total + 1e-6), excess / (np.sqrt(2 * free + 4) * inflation)
+
+
+def blend(counts: np.ndarray, parents: np.ndarray, most: int) -> np.ndarray:
+    """Weights, summing to 1, with which at most `most` of the `parents` shares best make up `counts`."""
+    target = shares(counts)
+    scale = 1 / np.sqrt(target + 0.1 / len(target))
+    basis, goal = parents * scale, target * scale
+    weights = np.zeros(len(parents))
+    if most > 2:
+        chosen = np.argsort(-nnls(basis.T, goal, maxiter=50 * len(parents))[0], kind="stable")[:most]
+        weights[chosen] = nnls(basis[chosen].T, goal)[0]
+        return (weights + 1e-12) / (weights + 1e-12).sum()
+    gram = (basis - goal) @ (basis - goal).T
+    own = np.diag(gram)
+    apart = own[:, None] + own - 2 * gram + 1e-12
+    share = np.clip((own - gram) / apart, 0, 1)
+    first, second = np.unravel_index((own - 2 * share * (own - gram) + share**2 * apart).argmin(), gram.shape)
+    weights[first] += share[first, second]
+    weights[second] += 1 - share[first, second]
+    return weights

@@ -1,0 +1,180 @@
+"""Training examples for the class-free model: a scene, measured at some points with noisy counts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage, special
+from torch import Tensor, nn
+
+from semwire_exporter.classfree.network import Chances, ImageFeatures, Vote, as_tensors
+from semwire_exporter.classfree.scenes import Scene, real_scene, simulated_scene
+from semwire_exporter.config import Config
+from semwire_exporter.sources import read_labelled_maps
+from semwire_node.graph.joint import GraphSettings, JointGraph
+from semwire_node.inference.classfree.evidence import Beliefs, Evidence, beliefs_of, gather, pooled_beliefs
+from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable, grey_table
+from semwire_node.inference.classfree.picture import Picture, estimate_scale
+from semwire_node.instruments.patterns import pattern
+
+_SIDE = 224
+_POOL = 120
+# Making an episode costs more than learning from it, so each is drawn from several times.
+_STEPS_PER_EPISODE = 3
+
+
+@dataclass(eq=False)
+class Episode:
+    picture: Picture
+    spread: float
+    graph: JointGraph
+    table: GreyTable
+    raw: Beliefs
+    truth: np.ndarray
+    pooled: Beliefs | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    episode: Episode
+    pixels: np.ndarray
+    pooled: bool
+
+
+class Network(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.image = ImageFeatures()
+        self.vote = Vote()
+
+    def forward(self, example: Example) -> tuple[Tensor, Tensor]:
+        """Logits, and which candidate is right, for an example's pixels."""
+        episode = example.episode
+        if example.pooled and episode.pooled is None:
+            with torch.no_grad():
+                evidence, inputs = self.inputs(episode, own_pixels(episode), False)
+                episode.pooled = pooled_beliefs(evidence.phases, Chances(self.vote)(*inputs).cpu().numpy())
+        evidence, inputs = self.inputs(episode, example.pixels, example.pooled)
+        right = evidence.phases == episode.truth[example.pixels]
+        (answers,) = as_tensors(self, np.where(right.any(axis=0), right.argmax(axis=0), CANDIDATES))
+        return self.vote(*inputs).T, answers
+
+    def inputs(self, episode: Episode, pixels: np.ndarray, pooled: bool) -> tuple[Evidence, list[Tensor]]:
+        graph, beliefs = episode.graph, episode.pooled if pooled and episode.pooled else episode.raw
+        seen = graph.nearest.points, graph.yx, (0, 0), episode.picture, episode.spread, episode.table
+        evidence = Evidence(*gather(pixels, *seen, beliefs, pooled))
+        needed, places = np.unique(np.vstack([pixels, evidence.ends]), return_inverse=True)
+        patches, places_tensor = as_tensors(self, episode.picture.prepare(needed), places.ravel())
+        features = (
+            self.image(patches).index_select(0, places_tensor).reshape(-1, len(pixels), self.image[-1].out_features)
+        )  # type: ignore[arg-type]
+        return evidence, [*as_tensors(self, *evidence[:4]), features[0], features[1:]]
+
+
+def own_pixels(episode: Episode) -> np.ndarray:
+    return (episode.graph.yx[:, 0] * episode.graph.shape[1] + episode.graph.yx[:, 1]).astype(np.int32)
+
+
+def make_episode(scene: Scene, settings: GraphSettings, rng: np.random.Generator) -> Episode:
+    grey, labels = scene
+    shape, whole = labels.shape, (slice(0, labels.shape[0]), slice(0, labels.shape[1]))
+    picture = Picture.empty(np.ones(shape, bool))
+    scale = estimate_scale(grey[..., None], picture.scanned)
+    picture.load(grey[..., None], scale, whole)
+    picture.prepare(np.arange(labels.size, dtype=np.int32))
+    yx = _positions(picture, rng).astype(np.int32)
+    graph = JointGraph(shape, settings)
+    sum(graph.extend(yx))
+    posterior, truth = _measure(labels, yx, rng)
+    raw = beliefs_of(posterior)
+    beside = graph.nearest.points[yx[:, 0] * shape[1] + yx[:, 1], 1]
+    table = grey_table(
+        picture.bins[yx[:, 0], yx[:, 1]], raw.phases[:, 0].copy(), raw.phases[beside, 0], posterior.shape[1]
+    )
+    return Episode(picture, scale.spread, graph, table, raw, truth.ravel())
+
+
+def _positions(picture: Picture, rng: np.random.Generator) -> np.ndarray:
+    """A grid, random points, or points that crowd where the image is busy, as an adaptive sampler's do."""
+    shape, kind = picture.grey.shape, rng.choice(["grid", "random", "busy"], p=[0.4, 0.15, 0.45])
+    fraction = np.exp(rng.uniform(*np.log((0.006, 0.13) if rng.random() < 0.85 else (0.0003, 0.4))))
+    if kind != "busy":
+        return pattern(kind, shape, max(fraction, 4 / picture.grey.size), rng)
+    edges = np.log1p(ndimage.gaussian_gradient_magnitude(picture.smooth, 1))
+    rarity = np.bincount(picture.bins[..., 1].ravel())[picture.bins[..., 1]] ** -rng.uniform(0, 0.6)
+    density = (ndimage.gaussian_filter(edges, rng.uniform(1, 4)) + 0.1) ** rng.uniform(0.5, 2) * rarity
+    # Thresholding high-passed noise keeps points apart.
+    noise = rng.random(shape)
+    noise = special.ndtr((noise - ndimage.gaussian_filter(noise, 1.5)) / 0.27)
+    chosen = np.argsort((noise / density).ravel())[: max(4, int(fraction * noise.size))]
+    return np.stack(np.divmod(chosen, shape[1]), axis=1)
+
+
+def _measure(labels: np.ndarray, yx: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's phase probabilities from made-up element counts, and the labels in the same numbering."""
+    present, truth = np.unique(labels, return_inverse=True)
+    count, channels = len(present), 10
+    spectra = rng.dirichlet(np.full(channels, rng.uniform(0.4, 3)), count) + 0.005
+    twins = rng.random(count) < 0.3
+    spectra[twins] = 0.65 * spectra[rng.integers(count, size=twins.sum())] + 0.35 * spectra[twins]
+    spectra /= spectra.sum(axis=1, keepdims=True)
+    spill = rng.choice([0, 0.2, 0.5])
+    around = np.clip(yx[:, None] + [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)], 0, np.array(labels.shape) - 1)
+    mixed = np.einsum("nsc,s->nc", spectra[truth[around[..., 0], around[..., 1]]], [1 - spill] + [spill / 4] * 4)
+    counts = rng.poisson(mixed * np.exp(rng.uniform(np.log(12), np.log(1500))))
+    # Discovery misses some of the phases that have only a point or two.
+    sizes = np.bincount(truth[yx[:, 0], yx[:, 1]], minlength=count)
+    found = (sizes > 0) & ((sizes >= 4) | (sizes == sizes.max()) | (rng.random(count) < 0.7))
+    posterior = special.softmax(np.where(found, counts @ np.log(spectra).T + np.log(sizes + 1), -np.inf), axis=1)
+    return posterior, np.where(labels < 0, -1, truth)
+
+
+class Episodes:
+    """The right-hand `held_out` share of every real map, and some simulated scenes, are kept for validation."""
+
+    facts = None
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config = config
+        self._maps = [
+            (s.image.reshape(*s.shape, -1).mean(axis=2), s.labels) for s in read_labelled_maps(config, folder)
+        ]
+        self._episode: Callable[[int], Episode] = lru_cache(2 * _POOL)(lambda number: self._make(number, False))
+
+    def network(self) -> Network:
+        return Network()
+
+    def draw(self, step: int, rng: np.random.Generator) -> Example:
+        episode = self._episode(step // _STEPS_PER_EPISODE + int(rng.integers(_POOL)))
+        if rng.random() < 0.12:
+            pixels = own_pixels(episode)
+            return Example(episode, self._labelled(episode, rng.choice(pixels, self._size // 2)), False)
+        return Example(
+            episode, self._labelled(episode, rng.integers(episode.truth.size, size=self._size)), rng.random() < 0.95
+        )
+
+    def validation(self) -> list[Example]:
+        rng, episodes = np.random.default_rng(0), [self._make(number, True) for number in range(60)]
+        return [Example(e, self._labelled(e, rng.integers(e.truth.size, size=3000)), False) for e in episodes]
+
+    @property
+    def _size(self) -> int:
+        return self._config.training.crop_px**2
+
+    @staticmethod
+    def _labelled(episode: Episode, pixels: np.ndarray) -> np.ndarray:
+        labelled = pixels[episode.truth[pixels] >= 0]
+        return (labelled if len(labelled) else episode.truth.argmax(keepdims=True)).astype(np.int32)
+
+    def _make(self, number: int, held_out: bool) -> Episode:
+        rng = np.random.default_rng([self._config.seed, number, held_out, 1])
+        if self._maps and (not self._config.simulated or rng.random() < 0.35):
+            image, labels = self._maps[rng.integers(len(self._maps))]
+            assert labels is not None
+            split = int(labels.shape[1] * (1 - self._config.training.held_out))
+            part = np.s_[:, split:] if held_out else np.s_[:, :split]
+            return make_episode(real_scene(image[part], labels[part], _SIDE, rng), self._config.graph, rng)
+        return make_episode(simulated_scene(_SIDE, rng), self._config.graph, rng)

@@ -1,0 +1,1 @@
+"""The trained model: graph attention that knows a fixed list of classes."""

@@ -1,0 +1,199 @@
+"""The default model on simulated specimens that it has never met."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from semwire import EnergyAxis, InputError
+from semwire.messages import AddPoints, AddTile, CloseField, MergePhases, OpenField, RenamePhase, StartRun
+from semwire.mirror import Mirror
+from semwire_node.engine import Engine
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.patterns import pattern
+from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.simulator import Recipe, simulate
+from semwire_node.phases.library import Library, starter_entries
+from semwire_node.reports.evaluation import NEAREST, OURS, WATERSHED, class_names, score
+
+RECIPE = Recipe(("Quartz", "Albite", "Biotite", "Calcite", "Pyrite"), (), grain_px=22, particles=True)
+ROCK = simulate(5, (160, 200), RECIPE)
+YX = pattern("random", ROCK.shape, 0.04, np.random.default_rng(0))
+COUNTS = ROCK.measure(YX, np.random.default_rng(0))
+AT = ("client", 1, "run", "A1")
+
+
+def mapped(engine, specimen, yx=YX):
+    field = LocalField(engine, specimen)
+    field.measure(yx, np.random.default_rng(0))
+    return field.close()
+
+
+def opened(bundle, **settings):
+    engine = Engine(bundle)
+    engine.apply(StartRun(*AT[:3], 3.0, ROCK.channels, beam_kv=25.0, **settings))
+    engine.apply(OpenField(*AT, ROCK.shape))
+    return engine
+
+
+def current(engine, name="A1"):
+    engine.finish()
+    engine.field("run", name).raise_failure()
+    return Mirror().apply(engine.field("run", name).change(0))
+
+
+def same_partition(one, other):
+    pairs = len(np.unique(np.stack([one.ravel(), other.ravel()]), axis=1).T)
+    return pairs == len(np.unique(one)) == len(np.unique(other))
+
+
+def test_it_finds_the_minerals_names_them_and_beats_the_baselines(default_bundle):
+    result = mapped(Engine(default_bundle), ROCK)
+    trial, truth = score(ROCK, result, YX), class_names(ROCK, result, YX)
+    assert sorted(truth.values()) == sorted(ROCK.classes)
+    for key, phase in result.classes.items():
+        assert phase.status == "background" if truth[key] == "Resin" else phase.suggestions[0] == truth[key]
+    assert "Si-O (Quartz?)" in map(str, result.classes.values())
+    assert trial.scores[OURS].error < min(trial.scores[NEAREST].error, trial.scores[WATERSHED].error)
+    assert trial.calibration_error < 0.05 and result.offset == (0, 0)
+
+
+@pytest.mark.parametrize(("counts", "limit"), [(20, 0.08), (100_000, 0.04)])
+def test_any_dose_gives_few_phases_and_a_good_map(default_bundle, counts, limit):
+    rock = simulate(5, ROCK.shape, RECIPE, Acquisition(counts=counts, spill=0.3))
+    trial = score(rock, mapped(Engine(default_bundle), rock), YX, baselines=False)
+    assert trial.phases <= len(rock.classes) + 1 and trial.scores[OURS].error < limit
+
+
+def test_brightness_contrast_and_bit_depth_do_not_matter(default_bundle):
+    labels = mapped(Engine(default_bundle), ROCK).labels
+    rescaled = replace(ROCK, image=ROCK.image.astype(np.float32) * 0.37 - 900)
+    assert np.mean(mapped(Engine(default_bundle), rescaled).labels == labels) > 0.9995
+    coarse = replace(ROCK, image=(ROCK.image // (1 + ROCK.image.max() // 256)).astype(np.uint8))
+    assert np.mean(mapped(Engine(default_bundle), coarse).labels == labels) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_closed_map_is_the_same_whatever_the_arrival(default_bundle, seed):
+    rng = np.random.default_rng(seed)
+    engine, side = opened(type(default_bundle)("class-free", threads=1 + seed % 2)), int(rng.integers(20, 90))
+    corners = [(y, x) for y in range(0, 160, side) for x in range(0, 200, side)]
+    writes = [AddTile(*AT, (y, x), ROCK.image[y : y + side, x : x + side]) for y, x in corners]
+    halves = COUNTS // 2
+    for share in (halves, COUNTS - halves):
+        writes += [AddPoints(*AT, YX[rows], share[rows]) for rows in np.array_split(rng.permutation(len(YX)), 25)]
+    mirror = Mirror()
+    for index in rng.permutation(len(writes)):
+        engine.apply(writes[index])
+        for field in engine.advance(int(rng.choice([1000, 30_000, 1_000_000]))):
+            seen = mirror.apply(field.change(mirror.revision))
+            assert set(np.unique(seen.labels)) <= {-1, *seen.classes}
+    engine.apply(CloseField(*AT))
+    result, expected = current(engine), mapped(Engine(default_bundle), ROCK)
+    assert same_partition(result.labels, expected.labels)
+    np.testing.assert_array_equal(result.confidence, expected.confidence)
+    np.testing.assert_array_equal(mirror.apply(engine.field("run", "A1").change(mirror.revision)).labels, result.labels)
+
+
+def test_an_update_gives_what_voting_everywhere_would(default_bundle):
+    engine = opened(default_bundle, offset=(2, -3))
+    engine.apply(AddTile(*AT, (0, 0), ROCK.image))
+    order = np.random.default_rng(0).permutation(len(YX))
+    for rows in (order[:1100], *np.array_split(order[1100:], 20), order[:5]):
+        engine.apply(AddPoints(*AT, YX[rows], COUNTS[rows]))
+        before = current(engine)
+    field = engine.field("run", "A1")
+    field.segmenter.refresh = field.segmenter.sweep()
+    while field.busy:
+        field.advance(10_000)
+    np.testing.assert_allclose(current(engine).confidence, before.confidence, atol=1.1 / 255)
+
+
+def test_one_point_on_a_rare_grain_is_a_phase_at_once(default_bundle):
+    engine = opened(default_bundle)
+    engine.apply(AddTile(*AT, (0, 0), ROCK.image))
+    engine.apply(AddPoints(*AT, YX, COUNTS))
+    before = current(engine)
+    gold = simulate(0, (32, 32), Recipe(("Gold", "Gold"), (), particles=False)).measure(
+        np.array([[9, 9]]), np.random.default_rng(0)
+    )
+    engine.apply(AddPoints(*AT, np.array([[77, 78]]), gold))
+    (field,) = engine.advance(1 << 60)
+    after = Mirror().apply(field.change(0))
+    assert after.classes[after.labels[77, 78]].suggestions[0] == "Gold"
+    assert after.labels[77, 78] not in before.classes
+
+
+@pytest.mark.parametrize("offset", [(-2, 0), (3, -4)])
+def test_an_offset_is_found_and_the_map_stays_in_the_images_frame(default_bundle, offset):
+    def measure(yx, rng):
+        return ROCK.measure(np.clip(yx + offset, 0, np.array(ROCK.shape) - 1), rng)
+
+    result = mapped(Engine(default_bundle), replace(ROCK, measure=measure))
+    assert result.offset == offset and result.measured[tuple(YX[600] + offset)]
+    in_image = np.argwhere(result.measured)
+    assert score(ROCK, replace(result, offset=(0, 0)), in_image, False).scores[OURS].error < 0.04
+
+
+def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bundle):
+    engine, other = (
+        Engine(default_bundle),
+        simulate(6, ROCK.shape, replace(RECIPE, common=("Rutile", *RECIPE.common[::-1]))),
+    )
+    first, second = mapped(engine, ROCK), mapped(engine, other)
+    ids = [{name: key for key, name in class_names(s, r, YX).items()} for s, r in ((ROCK, first), (other, second))]
+    assert ids[0].items() < ids[1].items()
+    assert all(second.classes[key].color == phase.color for key, phase in first.classes.items())
+
+    quartz, albite = ids[0]["Quartz"], ids[0]["Albite"]
+    mirrors = {field: Mirror() for field in engine.run("run").fields.values()}
+
+    def after(*edit):
+        engine.apply(edit[0]("client", 1, "run", *edit[1:]))
+        assert set(engine.advance(1)) == set(mirrors)
+        return [mirror.apply(field.change(mirror.revision)) for field, mirror in mirrors.items()]
+
+    assert [str(result.classes[quartz]) for result in after(RenamePhase, quartz, "=felsic")] == ["=felsic"] * 2
+    for result, original in zip(after(MergePhases, albite, quartz), (first, second), strict=True):
+        np.testing.assert_array_equal(result.labels, np.where(original.labels == albite, quartz, original.labels))
+        assert albite not in result.classes and result.classes[quartz].merged == (albite,)
+    with pytest.raises(InputError, match="undo that first"):
+        engine.apply(MergePhases("client", 1, "run", quartz, albite))
+    np.testing.assert_array_equal(after(MergePhases, albite, None)[1].labels, second.labels)
+
+
+def test_summed_spectra_hold_every_count(default_bundle):
+    engine = Engine(default_bundle)
+    mapped(engine, ROCK)
+    phases = engine.run("run").phases(1)
+    assert phases.points.sum() == len(YX)
+    np.testing.assert_array_equal(phases.spectra.sum(axis=0), COUNTS.sum(axis=0))
+
+
+@pytest.mark.parametrize(
+    "acquisition",
+    [
+        Acquisition(),
+        Acquisition(EnergyAxis(-0.47, 0.005, 4096), counts=200, miscalibration_kev=0.03),
+        Acquisition(EnergyAxis(0, 0.02, 1024), counts=20_000, miscalibration_kev=-0.03),
+    ],
+)
+def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, acquisition):
+    library = Library([entry for entry in starter_entries() if entry.name != "Biotite"])
+    rock = simulate(5, ROCK.shape, RECIPE, acquisition)
+    result = mapped(Engine(default_bundle, library), rock)
+    names = {truth: result.classes[key] for key, truth in class_names(rock, result, YX).items()}
+    assert names.pop("Biotite").name.startswith("Unknown Si-") and names.pop("Resin").name == "Background"
+    assert {truth: phase.name for truth, phase in names.items()} == {truth: truth for truth in names}
+
+
+@pytest.mark.parametrize("yx", [[[3, 3]], [[0, 0], [0, 0]], [[i, i] for i in range(8)]])
+@pytest.mark.parametrize("counts", [0, 50])
+def test_a_flat_image_and_hardly_any_counts_still_give_a_map(default_bundle, yx, counts):
+    engine = Engine(default_bundle)
+    engine.apply(StartRun(*AT[:3], 1.0, ("Si", "Fe")))
+    engine.apply(OpenField(*AT, (8, 8)))
+    engine.apply(AddPoints(*AT, np.array(yx), np.full((len(yx), 2), counts)))
+    assert (current(engine).labels == -1).all()
+    engine.apply(AddTile(*AT, (0, 0), np.zeros((8, 8), np.uint8)))
+    assert (current(engine).labels == 0).all()
