@@ -8,6 +8,8 @@ import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+# Input is checked to be finite. Nothing here lets sums be reordered.
+_FINITE = {"nnan", "ninf", "nsz"}
 
 Work = Iterator[int]
 """A resumable computation. It yields after each slice what that cost, in units of about 0.1 µs."""
@@ -15,7 +17,7 @@ Work = Iterator[int]
 
 def kernel(function: F) -> F:
     """Compile with Numba. The GIL is released, so the socket thread keeps answering."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FINITE)(function)
 
 
 def inlined(function: F) -> F:

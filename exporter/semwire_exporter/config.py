@@ -13,7 +13,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ModelSize(Settings):
-    type: Literal["gat", "class-free"] = "gat"
+    type: Literal["gat", "class-free", "gain"] = "gat"
     layers: PositiveInt = 3
     channels: PositiveInt = 16
     heads: PositiveInt = 2

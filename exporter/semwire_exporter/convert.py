@@ -3,6 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
+from semwire_exporter import gain
 from semwire_exporter.checkpoint import read_checkpoint
 from semwire_exporter.classfree import episodes
 from semwire_exporter.classfree.convert import convert_class_free
@@ -15,6 +16,10 @@ def convert_checkpoint(checkpoint: str | PathLike[str], out: str | PathLike[str]
     """Write the best weights of a training run as a bundle; returns its largest difference from torch."""
     saved = read_checkpoint(Path(checkpoint))
     config, data, trained_on = saved.config, saved.data, describe_sources(saved.config)
+    if config.model.type == "gain":
+        gain_network = gain.Network()
+        gain_network.load_state_dict(saved.best_weights)
+        return gain.convert_gain(gain_network, Path(out), config.name, trained_on)
     if data is None:
         class_free = episodes.Network()
         class_free.load_state_dict(saved.best_weights)

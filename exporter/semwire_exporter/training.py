@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,18 @@ from semwire.errors import InputError
 from semwire_exporter.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from semwire_exporter.classfree.episodes import Episodes
 from semwire_exporter.config import Config
+from semwire_exporter.gain import Probes
 from semwire_exporter.gat.examples import Examples
+from semwire_exporter.task import Task
+
+_TASKS: dict[str, Callable[[Config, Path], Task]] = {"gat": Examples, "class-free": Episodes, "gain": Probes}
 
 
 def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Checkpoint:
     """Train on maps in `folder`, saving to `out` at each validation."""
     if out.exists() and not resume:
         raise InputError("bad_value", f"{out} exists; add --resume to go on with it, or choose another --out")
-    schedule, examples = config.training, (Examples if config.model.type == "gat" else Episodes)(config, folder)
+    schedule, examples = config.training, _TASKS[config.model.type](config, folder)
     torch.manual_seed(config.seed)
     network = examples.network().to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.AdamW(network.parameters(), schedule.learning_rate, weight_decay=0.01)
@@ -47,14 +51,14 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
         logits, labels = map(
             torch.cat, zip(*(network(examples.draw(step, rng)) for _ in range(schedule.crops)), strict=True)
         )
-        loss = nn.functional.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
+        loss = examples.loss(logits, labels) / max(len(labels), 1)
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % schedule.validate_every == 0 or step + 1 == schedule.steps:
-            error, weights = _error(network, validation), copy.deepcopy(network.state_dict())
+            error, weights = _error(network, examples, validation), copy.deepcopy(network.state_dict())
             news = {
                 "config": config,
                 "step": step + 1,
@@ -70,8 +74,8 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
 
 
 @torch.no_grad()
-def _error(network: nn.Module, examples: Sequence[object]) -> float:
-    wrong = torch.cat([logits.argmax(dim=1) != labels for logits, labels in map(network, examples)])
+def _error(network: nn.Module, task: Task, examples: Sequence[object]) -> float:
+    wrong = torch.cat([task.errors(*network(example)) for example in examples])
     if not len(wrong):
         raise InputError("bad_file", "the held-out part of the maps has no labelled pixel; raise training.held_out")
     return float(wrong.float().mean())

@@ -1,14 +1,17 @@
 """The semwire client: send tiles and points to a worker, and receive its maps."""
 
+from semwire.acquisition import Acquisition
 from semwire.client import Field, Run, Worker, connect
 from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
 from semwire.library import PhaseSpectrum
-from semwire.messages import EnergyAxis, Phase
+from semwire.messages import EnergyAxis, Estimate, Phase
 from semwire.mirror import Region, Result
 from semwire.subscription import Subscription, subscribe
 
 __all__ = [
+    "Acquisition",
     "EnergyAxis",
+    "Estimate",
     "Field",
     "InputError",
     "Phase",

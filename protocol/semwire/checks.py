@@ -6,7 +6,7 @@ import numpy as np
 
 from semwire import limits
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis, OpenField, StartRun
+from semwire.messages import Channels, EnergyAxis, OpenField, StartRun, Suggest
 
 
 def check_name(what: str, name: str) -> None:
@@ -136,3 +136,11 @@ def check_points(run: StartRun, field: OpenField, yx: np.ndarray, data: np.ndarr
             "or start the run with kind='values'",
         )
     return pixels, data.astype(np.min_scalar_type(high), copy=False)
+
+
+def check_suggest(query: Suggest) -> None:
+    if not 0 <= query.count <= limits.SUGGESTIONS:
+        raise InputError("too_large", f"{query.count} suggestions were asked for; ask for 0 to {limits.SUGGESTIONS}")
+    if not 0 <= query.audit_share <= 1:
+        raise InputError("bad_value", f"audit_share is {query.audit_share}; it must lie from 0 to 1")
+    _check_positive("expire_s", query.expire_s)

@@ -11,6 +11,7 @@ FIELD_PIXELS = 1 << 25
 IMAGE_CHANNELS = 16
 POINT_CHANNELS = 1 << 14
 NAMED_CHANNELS = 256
+SUGGESTIONS = 100_000
 OFFSET_PX = 256
 COUNT = (1 << 32) - 1
 # Maps change, and cross the wire, in square blocks of this side.

@@ -39,6 +39,13 @@ class Link:
     def closed(self) -> bool:
         return self._socket.closed
 
+    @property
+    def silent_s(self) -> float:
+        return math.inf if self._heard_at is None else time.monotonic() - self._heard_at
+
+    def twin(self) -> "Link":
+        return Link(self.endpoint)
+
     def send(self, frame: bytes) -> None:
         self._check_open()
         self._socket.send(frame, copy=False)
@@ -53,7 +60,7 @@ class Link:
     def timeout(self, waited_for: str, timeout_s: float) -> WorkerTimeout:
         if self._heard_at is None:
             seen = "it has never answered; start one with `semwire serve`, or check the endpoint"
-        elif (silent_s := time.monotonic() - self._heard_at) < 2 * QUIET_S:
+        elif (silent_s := self.silent_s) < 2 * QUIET_S:
             seen = f"it last answered {silent_s:.1f} s ago, so it may be busy; raise timeout_s"
         else:
             seen = f"it has been silent for {silent_s:.1f} s; check that it is running"

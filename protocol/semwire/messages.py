@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 VERSION = 1
+AUDIT_SHARE = 0.06
+EXPIRE_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """The share of pixels on which a map differs from a full EDS map, with its 95% interval."""
+
+    error: float
+    low: float
+    high: float
+    audits: int
+
+
+@dataclass(frozen=True)
 class Request:
     """A message from a client."""
 
@@ -87,6 +99,13 @@ class MergePhases(Write):
 
 
 @dataclass(frozen=True)
+class SetWeight(Write):
+    run: str
+    phase: int
+    weight: float
+
+
+@dataclass(frozen=True)
 class FieldWrite(Write):
     run: str
     field: str
@@ -108,6 +127,11 @@ class AddTile(FieldWrite):
 class AddPoints(FieldWrite):
     yx: np.ndarray
     data: np.ndarray
+
+
+@dataclass(frozen=True)
+class SetMask(FieldWrite):
+    bits: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -137,6 +161,15 @@ class GetResult(Query):
     run: str
     field: str
     since: int = 0
+
+
+@dataclass(frozen=True)
+class Suggest(Query):
+    run: str
+    field: str
+    count: int
+    audit_share: float = AUDIT_SHARE
+    expire_s: float = EXPIRE_S
 
 
 @dataclass(frozen=True)
@@ -190,6 +223,7 @@ class Answer(Reply):
 @dataclass(frozen=True)
 class Welcome(Answer):
     worker: str
+    journal: str
     model: str
     provider: str
     window_messages: int
@@ -199,8 +233,15 @@ class Welcome(Answer):
 @dataclass(frozen=True)
 class Pong(Answer):
     worker: str
+    journal: str
     revision: int
     subscription: int
+
+
+@dataclass(frozen=True)
+class Suggestions(Answer):
+    yx: np.ndarray
+    estimate: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -231,6 +272,7 @@ class Change(Answer):
     confidence: np.ndarray
     measured: np.ndarray
     classes: tuple[Phase, ...] | None = None
+    estimate: Estimate | None = None
     error: str | None = None
 
 
@@ -241,13 +283,16 @@ REQUESTS = (
     OpenField,
     AddTile,
     AddPoints,
+    SetMask,
     CloseField,
     RenamePhase,
     MergePhases,
+    SetWeight,
     GetResult,
+    Suggest,
     GetPhases,
     Subscribe,
     Credit,
     Unsubscribe,
 )
-REPLIES = (Welcome, Pong, Ack, Refusal, Phases, Change)
+REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Change)

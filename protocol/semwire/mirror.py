@@ -8,7 +8,7 @@ import numpy as np
 
 from semwire.errors import ProtocolError
 from semwire.limits import BLOCK
-from semwire.messages import Change, Phase
+from semwire.messages import Change, Estimate, Phase
 
 
 class Region(NamedTuple):
@@ -42,6 +42,8 @@ class Result:
     pixel_um: float
     offset: tuple[int, int]
     """Added to the position a point was reported at, this gives its pixel in the image and this map."""
+    estimate: Estimate | None
+    """None until 20 audit points from `suggest` have been measured."""
     error: str | None
     _confidence: np.ndarray
 
@@ -112,6 +114,7 @@ class Mirror:
             origin=change.origin,
             pixel_um=change.pixel_um,
             offset=change.offset,
+            estimate=change.estimate,
             error=change.error,
             _confidence=self._map.confidence[whole].copy(),
         )

@@ -1,7 +1,8 @@
 """Pipelined writes and queries over one link.
 
-Invariants: a write stays in `_unacked` until the worker acknowledges or refuses it; the worker takes
-writes in order, once each, so resending is always safe; and every refusal is raised exactly once.
+Invariants: a write stays in `_unacked`, or in the spool behind it, until the worker acknowledges or
+refuses it; the worker takes writes in order, once each, so resending is always safe; every refusal is
+raised exactly once; and while there is a spool, it holds every write that is not yet settled.
 """
 
 import time
@@ -9,51 +10,57 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from semwire.codec import encode
 from semwire.errors import SemwireError, WorkerError, from_wire
 from semwire.link import QUIET_S, Link
 from semwire.messages import VERSION, Ack, Answer, Hello, Ping, Pong, Query, Refusal, Reply, Welcome, Write
+from semwire.spool import Spool
 
 
 class Session:
-    def __init__(self, endpoint: str, timeout_s: float) -> None:
+    def __init__(self, link: Link, timeout_s: float, spool_dir: Path) -> None:
         self.client = uuid.uuid4().hex
         self.timeout_s = timeout_s
-        self.link = Link(endpoint)
+        self.link = link
         self.seq = 0
+        self.never_wait = False
+        """Spool what the window has no room for, instead of waiting."""
+        self._spool_dir = spool_dir
+        self._spool: Spool | None = None
         self._unacked: dict[int, bytes] = {}
         self._unacked_bytes = 0
         self._refusals: deque[SemwireError] = deque()
         self._asked: Query | None = None
         self._answer: Answer | Refusal | None = None
-        self._probe = 0
+        self._probe, self._active_at = 0, time.monotonic()
         try:
             self.welcome: Welcome = self.ask(Hello(next(self.link.refs), VERSION), "a greeting")
         except BaseException:
             self.link.close()
             raise
 
+    @property
+    def unsettled(self) -> int:
+        return len(self._unacked) + (len(self._spool.unsent) if self._spool else 0)
+
     def write(self, message: Write) -> None:
-        """Send write number `seq + 1` once the window has room. If this raises, it was not sent."""
+        """Send write number `seq + 1` once the window has room. If this raises, it was not taken."""
         frame = encode(message)
-
-        def has_room() -> bool:
-            return not self._unacked or (
-                len(self._unacked) < self.welcome.window_messages
-                and self._unacked_bytes + len(frame) <= self.welcome.window_bytes
-            )
-
-        self._wait(has_room, "room to send")
-        self.link.send(frame)
+        if self.never_wait and (self._spool or self._worker_lags(frame)):
+            spool = self._open_spool()
+            spool.unsent.append((message.seq, spool.append(frame), len(frame)))
+            self._send_spooled()
+        else:
+            self._wait(lambda: not self._spool and self._has_room(len(frame)), "room to send")
+            self._send(message.seq, frame)
         self.seq = message.seq
-        self._unacked[message.seq] = frame
-        self._unacked_bytes += len(frame)
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait until every write is settled, then raise the oldest refusal not yet raised."""
-        self._wait(lambda: not self._unacked, f"acknowledgement of {len(self._unacked)} writes", timeout_s)
+        self._wait(lambda: not self.unsettled, f"acknowledgement of {self.unsettled} writes", timeout_s)
         if self._refusals:
             error, *others = self._refusals
             self._refusals.clear()
@@ -63,38 +70,98 @@ class Session:
 
     def raise_refusals(self) -> None:
         """Raise what the worker has refused so far, without waiting for writes it may yet accept."""
-        while reply := self.link.receive(0):
-            self._handle(reply)
+        self._poll(lambda: False, 0)
         if self._refusals:
             self.flush()
 
     def ask(self, query: Query, what: str, timeout_s: float | None = None) -> Any:
         """The answer to a query that the worker takes up after all earlier writes."""
         self.flush(timeout_s)
-        self._asked, self._answer = query, None
+        self.ask_ahead(query)
         try:
-            self.link.send(encode(query))
             self._wait(lambda: self._answer is not None, what, timeout_s)
+            return self.collect(0)
         finally:
             self._asked = None
-        if isinstance(self._answer, Refusal):
-            raise from_wire(self._answer.code, self._answer.message)
-        return self._answer
+
+    def ask_ahead(self, query: Query) -> None:
+        """Send a query whose answer `collect` gives. It takes the place of any that is still open."""
+        self._asked, self._answer, self._active_at = query, None, time.monotonic()
+        self.link.send(encode(query))
+
+    def collect(self, wait_s: float) -> Any:
+        """The answer to the open query, or None if it has not come within `wait_s`."""
+        if not self._poll(lambda: self._answer is not None, wait_s):
+            return None
+        answer, self._asked, self._answer = self._answer, None, None
+        if isinstance(answer, Refusal):
+            raise from_wire(answer.code, answer.message)
+        return answer
+
+    def close(self) -> Path | None:
+        """Disconnect. Writes that are not settled are kept in the spool file that this returns."""
+        self.link.close()
+        if not self.unsettled:
+            return None
+        spool = self._open_spool()
+        spool.close(keep=True)
+        self._spool, self._unacked = None, {}
+        return spool.path
+
+    def _worker_lags(self, frame: bytes) -> bool:
+        silent = bool(self._unacked) and self.link.silent_s > QUIET_S
+        return silent or not self._has_room(len(frame))
+
+    def _has_room(self, size: int) -> bool:
+        return not self._unacked or (
+            len(self._unacked) < self.welcome.window_messages
+            and self._unacked_bytes + size <= self.welcome.window_bytes
+        )
+
+    def _send(self, seq: int, frame: bytes) -> None:
+        self.link.send(frame)
+        if not self._unacked:
+            self._active_at = time.monotonic()
+        self._unacked[seq] = frame
+        self._unacked_bytes += len(frame)
+
+    def _open_spool(self) -> Spool:
+        if self._spool is None:
+            self._spool = Spool(self._spool_dir / f"{self.client}-{self.seq}.spool")
+            for frame in self._unacked.values():
+                self._spool.append(frame)
+        return self._spool
+
+    def _send_spooled(self) -> None:
+        while self._spool and self._spool.unsent and self._has_room(self._spool.unsent[0][2]):
+            seq, position, size = self._spool.unsent.popleft()
+            self._send(seq, self._spool.read(position, size))
+        if self._spool and not self.unsettled:
+            # The caller no longer has what was spooled, so a refused write must not vanish with the file.
+            self._spool.close(keep=bool(self._refusals))
+            if self._refusals:
+                self._refusals[0].add_note(f"the spooled input is kept in {self._spool.path}")
+            self._spool = None
 
     def _wait(self, done: Callable[[], bool], what: str, timeout_s: float | None = None) -> None:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
-        deadline = time.monotonic() + timeout_s
+        if not self._poll(done, timeout_s):
+            raise self.link.timeout(what, timeout_s)
+
+    def _poll(self, done: Callable[[], bool], wait_s: float) -> bool:
+        deadline = time.monotonic() + wait_s
         while not done():
-            left_s = deadline - time.monotonic()
-            if reply := self.link.receive(min(left_s, QUIET_S)):
+            if reply := self.link.receive(min(deadline, self._active_at + QUIET_S) - time.monotonic()):
+                self._active_at = time.monotonic()
                 self._handle(reply)
-            elif left_s <= QUIET_S:
-                raise self.link.timeout(what, timeout_s)
-            elif not isinstance(self._asked, Hello):
-                self._probe = next(self.link.refs)
-                self.link.send(encode(Ping(self._probe)))
-            else:
-                self.link.send(encode(self._asked))
+                continue
+            if time.monotonic() >= self._active_at + QUIET_S:
+                self._active_at, self._probe = time.monotonic(), next(self.link.refs)
+                if self._unacked or self._asked:
+                    self.link.send(encode(self._asked if isinstance(self._asked, Hello) else Ping(self._probe)))
+            if time.monotonic() >= deadline:
+                return False
+        return True
 
     def _handle(self, reply: Reply) -> None:
         if isinstance(reply, Pong):
@@ -105,20 +172,21 @@ class Session:
                 self._refusals.append(from_wire(reply.code, reply.message))
             else:
                 for note in reply.notes:
-                    warnings.warn(note, stacklevel=6)
+                    warnings.warn(note, stacklevel=7)
+            self._send_spooled()
         elif isinstance(reply, Answer | Refusal) and self._asked and reply.ref == self._asked.ref:
-            self._answer = reply
+            self._answer = self._answer or reply
 
     def _resend(self, pong: Pong) -> None:
         """The worker is there but was quiet, so a broken connection may have swallowed something."""
-        if pong.worker != self.welcome.worker:
+        if pong.journal != self.welcome.journal:
             raise WorkerError(
                 "restarted",
-                f"the worker at {self.link.endpoint} was restarted and no longer holds this run; "
-                "connect again and resend it",
+                f"the worker at {self.link.endpoint} was restarted without its journal and no longer holds this "
+                "run; start it with the same --data-dir, or connect again and resend the run",
             )
         if pong.ref == self._probe:
             for frame in self._unacked.values():
                 self.link.send(frame)
-            if self._asked:
+            if self._asked and self._answer is None:
                 self.link.send(encode(self._asked))

@@ -23,12 +23,12 @@ def subscribe(
 
     An idle worker is waited for without end. One that is silent for `timeout_s` raises `WorkerTimeout`.
     """
-    return Subscription(endpoint, run, field, timeout_s)
+    return Subscription(Link(endpoint), run, field, timeout_s)
 
 
 class Subscription:
-    def __init__(self, endpoint: str, run: str | None, field: str | None, timeout_s: float) -> None:
-        self._link = Link(endpoint)
+    def __init__(self, link: Link, run: str | None, field: str | None, timeout_s: float) -> None:
+        self._link = link
         self._filter = run, field
         self._timeout_s = timeout_s
         self._silent_s = 0.0

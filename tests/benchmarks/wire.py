@@ -14,7 +14,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
 from semwire_node.worker.process import spawn_worker
 
-MODELS = ("demo",)
+MODELS = ("demo", "class-free")
 
 
 @contextmanager

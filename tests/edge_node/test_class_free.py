@@ -14,7 +14,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.library import Library, starter_entries
-from semwire_node.reports.evaluation import NEAREST, OURS, WATERSHED, class_names, score
+from semwire_node.reports.trials import NEAREST, OURS, WATERSHED, class_names, score
 
 RECIPE = Recipe(("Quartz", "Albite", "Biotite", "Calcite", "Pyrite"), (), grain_px=22, particles=True)
 ROCK = simulate(5, (160, 200), RECIPE)

@@ -16,7 +16,7 @@ def exchange(dispatcher, peer, *requests):
     dispatcher.advance(1 << 60)
     while dispatcher.engine.busy:
         dispatcher.advance(1 << 60)
-    return [reply for _, reply in dispatcher.take_replies()]
+    return [reply for _, reply in dispatcher.take_replies(0.0)]
 
 
 def point(seq, row=0):

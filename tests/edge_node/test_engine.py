@@ -8,7 +8,8 @@ from semwire_node.engine import Engine
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.reports.evaluation import OURS, evaluate
+from semwire_node.reports.evaluation import evaluate
+from semwire_node.reports.trials import OURS
 
 AT = ("client", 1, "run", "A1")
 SPECIMEN = simulate(3, (64, 80))
@@ -123,5 +124,5 @@ def test_a_failure_stays_in_its_field(demo_bundle):
 )
 def test_the_demo_model_maps_an_unseen_specimen_on_any_detector(demo_bundle, acquisition):
     specimen = simulate(11, (128, 128), Recipe(grain_px=25), acquisition)
-    scores = evaluate(demo_bundle, specimen, [0.03], "grid", 0).trials[0].scores
+    scores = evaluate(demo_bundle, specimen, [0.03], ["grid"]).trials["grid"][0].scores
     assert scores[OURS].error < 0.75 * scores["nearest point"].error

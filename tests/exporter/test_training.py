@@ -7,7 +7,8 @@ from semwire_exporter.checkpoint import read_checkpoint
 from semwire_exporter.cli import main
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers.npz import read_map
-from semwire_node.reports.evaluation import OURS, evaluate
+from semwire_node.reports.evaluation import evaluate
+from semwire_node.reports.trials import OURS
 
 CONFIG = """
 name = "stripes"
@@ -60,8 +61,8 @@ def test_train_resume_convert_and_map(folder, monkeypatch, capsys):
     torch.testing.assert_close(resumed.weights, whole.weights, atol=1e-3, rtol=1e-3)
 
     assert main(["convert", str(folder / "whole.pt"), "--out", str(folder / "bundle")]) == 0
-    evaluation = evaluate(Bundle(folder / "bundle"), read_map(folder / "map.npz"), [0.111], "grid", 0)
-    assert evaluation.trials[0].scores[OURS].error < 0.1
+    evaluation = evaluate(Bundle(folder / "bundle"), read_map(folder / "map.npz"), [0.111], ["grid"])
+    assert evaluation.trials["grid"][0].scores[OURS].error < 0.1
     assert all(b"site-packages" not in file.read_bytes() for file in (folder / "bundle").iterdir())
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from semwire.link import DEFAULT_ENDPOINT
 
 DEFAULT_MODEL = Path("class-free")
+_SAMPLINGS = ("adaptive", "grid", "random", "segments")
 
 
 def fraction(text: str) -> float:
@@ -41,6 +42,7 @@ def parser() -> ArgumentParser:
     replay = command("replay", "stream a stored map through a worker")
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--fraction", type=fraction, default=0.03, help="of pixels; default %(default)s")
+    replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help="default %(default)s")
     replay.add_argument("--endpoint", metavar="URL", help="use this worker instead of starting one")
     replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
     replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
@@ -52,9 +54,10 @@ def parser() -> ArgumentParser:
         "--fractions",
         type=fraction,
         nargs="+",
-        default=[0.001, 0.01, 0.05, 0.111, 0.5],
+        default=[0.001, 0.01, 0.028, 0.111],
         help="default %(default)s",
     )
+    evaluate.add_argument("--sampling", choices=_SAMPLINGS, nargs="+", default=_SAMPLINGS, help="default: all")
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
     evaluate.add_argument(
         "--out",
@@ -63,6 +66,10 @@ def parser() -> ArgumentParser:
         metavar="DIR",
         help="for the plot; default %(default)s",
     )
+
+    resend = command("resend", "deliver input that a client spooled while its worker was away")
+    resend.add_argument("spools", type=Path, nargs="+", metavar="SPOOL")
+    resend.add_argument("--endpoint", default=DEFAULT_ENDPOINT, metavar="URL", help="default %(default)s")
 
     info = command("info", "describe a stored map")
     info.add_argument("file", type=Path, metavar="FILE")
@@ -77,8 +84,6 @@ def parser() -> ArgumentParser:
             metavar="PATH",
             help="name phases from these spectra, formulas or saved phases, or `starter`; may be repeated",
         )
-    for subcommand in (replay, evaluate):
-        subcommand.add_argument("--sampling", choices=("grid", "random"), default="grid", help="default %(default)s")
     for subcommand in (demo, replay, evaluate):
         subcommand.add_argument("--seed", type=natural, default=0)
     return root

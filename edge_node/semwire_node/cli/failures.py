@@ -13,7 +13,7 @@ def run_command(command: Callable[[Namespace], None], args: Namespace) -> int:
     try:
         command(args)
     except (SemwireError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

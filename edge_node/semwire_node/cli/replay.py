@@ -5,12 +5,10 @@ from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
+import semwire
 from semwire.errors import InputError
 from semwire_node.cli.arguments import DEFAULT_MODEL
 from semwire_node.cli.streaming import stream, summary
-from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers.npz import read_map
 from semwire_node.reports.files import write_result
 from semwire_node.worker.process import spawn_worker
@@ -23,12 +21,12 @@ def run(args: Namespace) -> None:
         )
     specimen = replace(read_map(args.file), offset=args.offset and tuple(args.offset))
     args.out.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(args.seed)
-    yx = pattern(args.sampling, specimen.shape, args.fraction, rng)
     with ExitStack() as stack:
         options = [f"--model={args.model or DEFAULT_MODEL}", *(f"--library={path}" for path in args.library or ())]
         endpoint = args.endpoint or stack.enter_context(spawn_worker(*options)).endpoint
-        result = stream(endpoint, args.run or f"replay-{uuid.uuid4().hex[:8]}", specimen, yx, rng)
+        worker = stack.enter_context(semwire.connect(endpoint))
+        name = args.run or f"replay-{uuid.uuid4().hex[:8]}"
+        result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed)
     write_result(args.out, specimen, result)
     print(summary(specimen, result))
     print(f"wrote labels.tif, classes.csv and map.png in {args.out}")

@@ -4,34 +4,51 @@ import numpy as np
 from tqdm import tqdm
 
 import semwire
+from semwire_node.arrays import slices
 from semwire_node.instruments import sem
+from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.specimen import Specimen
 
+_PATIENCE_S = 600
 
-def stream(endpoint: str, run: str, specimen: Specimen, yx: np.ndarray, rng: np.random.Generator) -> semwire.Result:
+
+def stream(
+    worker: semwire.Worker, run: str, specimen: Specimen, sampling: str, fraction: float, seed: int
+) -> semwire.Result:
     """The closed field's map, as a subscriber holds it."""
-    with semwire.connect(endpoint, timeout_s=600) as worker:
-        field = sem.open_field(worker, specimen, run)
-        with (
-            semwire.subscribe(endpoint, run=run, field=field.name) as updates,
-            tqdm(total=len(yx), unit=" points", disable=None, leave=False) as progress,
-        ):
-            sem.scan(field, specimen)
-            for measured in sem.measure(field, specimen, yx, rng):
-                progress.update(measured)
-                if update := updates.poll():
-                    progress.set_postfix_str(f"revision {update.revision} reflects {update.points}", refresh=False)
-            revision = field.close().revision
-            return next(update for update in updates if update.revision >= revision)
+    rng, points = np.random.default_rng(seed), max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
+    field = sem.open_field(worker, specimen, run)
+    with (
+        worker.subscribe(run=run, field=field.name) as updates,
+        tqdm(total=points, unit=" points", disable=None, leave=False) as progress,
+    ):
+
+        def measure(yx: np.ndarray) -> np.ndarray:
+            progress.update(len(yx))
+            return specimen.measure(yx, rng)
+
+        sem.scan(field, specimen)
+        if sampling == "adaptive":
+            # A file can wait for the worker, where a beam would rather go on with a grid.
+            field.acquire(None, measure, budget=points, batch=max(50, points // 100), patience_s=_PATIENCE_S)
+        else:
+            for yx in slices(pattern(sampling, specimen.shape, fraction, rng), 500):
+                field.add_points(yx, measure(yx))
+        revision = field.close(_PATIENCE_S).revision
+        return next(update for update in updates if update.revision >= revision)
 
 
 def summary(specimen: Specimen, result: semwire.Result) -> str:
     height, width = specimen.shape
-    return "\n".join(
-        [
-            f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
-            f"({result.measured.mean():.1%}) in {result.revision} revisions",
-            *([f"the points lie {result.offset} pixels off the image; the map is corrected"] * any(result.offset)),
-            *(f"note: {note}" for note in specimen.notes),
-        ]
-    )
+    lines = [
+        f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
+        f"({result.measured.mean():.1%}) in {result.revision} revisions"
+    ]
+    if any(result.offset):
+        lines.append(f"the points lie {result.offset} pixels off the image; the map is corrected")
+    if estimate := result.estimate:
+        lines.append(
+            f"by {estimate.audits} audit points it differs from a full EDS map on {estimate.error:.1%} of pixels "
+            f"(95% interval {estimate.low:.1%} to {estimate.high:.1%})"
+        )
+    return "\n".join(lines + [f"note: {note}" for note in specimen.notes])

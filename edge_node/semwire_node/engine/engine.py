@@ -4,18 +4,32 @@ from dataclasses import replace
 
 from semwire import checks
 from semwire.errors import InputError
-from semwire.messages import FieldWrite, MergePhases, OpenField, RenamePhase, StartRun, Write
+from semwire.messages import (
+    FieldWrite,
+    MergePhases,
+    OpenField,
+    RenamePhase,
+    SetWeight,
+    StartRun,
+    Suggest,
+    Suggestions,
+    Write,
+)
 from semwire_node.engine.field import Field
 from semwire_node.engine.run import Run
 from semwire_node.inference.bundle import Bundle
 from semwire_node.phases.library import Library
+from semwire_node.sampling.sampler import Gain, shipped_gain
 
 
 class Engine:
-    def __init__(self, bundle: Bundle, library: Library | None = None) -> None:
+    def __init__(self, bundle: Bundle, library: Library | None = None, gain: Gain | None = None) -> None:
+        if bundle.manifest.network.type == "gain":
+            raise InputError("bad_bundle", f"bundle {bundle.manifest.name} ranks beam positions and makes no maps")
         if library and bundle.manifest.network.type == "gat":
             raise InputError("bad_value", f"model {bundle.manifest.name} has its own classes and takes no library")
         self.library = library
+        self.gain = gain or shipped_gain()
         self.bundle = bundle
         self.runs: dict[str, Run] = {}
         self._waiting: dict[Field, None] = {}
@@ -32,8 +46,9 @@ class Engine:
         if isinstance(write, OpenField):
             checks.check_field(write)
             self._revised[self.run(write.run).open_field(write)] = None
-        elif isinstance(write, RenamePhase | MergePhases):
+        elif isinstance(write, RenamePhase | MergePhases | SetWeight):
             self._revised |= dict.fromkeys(self.run(write.run).edit(write))
+            self._waiting |= {target: None for target in self.run(write.run).fields.values() if target.busy}
         elif isinstance(write, FieldWrite):
             target = self.field(write.run, write.field)
             target.apply(write)
@@ -54,6 +69,16 @@ class Engine:
                 break
         revised, self._revised = list(self._revised), {}
         return revised
+
+    def suggest(self, query: Suggest, now_s: float) -> Suggestions | None:
+        """The answer, or None if the engine must `advance` first. `now_s` is on any clock that never goes back."""
+        target = self.field(query.run, query.field)
+        if not target.can_suggest(query, self.gain):
+            self._waiting[target] = None
+            return None
+        assert target.sampler is not None
+        yx = target.sampler.suggest(query.count, query.audit_share, now_s, query.expire_s)
+        return Suggestions(query.ref, yx, target.sampler.estimate())
 
     def finish(self) -> None:
         """Do all the waiting work."""

@@ -12,7 +12,19 @@ import numpy as np
 
 from semwire import checks
 from semwire.errors import InputError, WorkerError
-from semwire.messages import AddPoints, AddTile, Change, FieldWrite, OpenField, Phase, StartRun
+from semwire.messages import (
+    AddPoints,
+    AddTile,
+    Change,
+    CloseField,
+    Estimate,
+    FieldWrite,
+    OpenField,
+    Phase,
+    SetMask,
+    StartRun,
+    Suggest,
+)
 from semwire_node.arrays import Work
 from semwire_node.channels import ChannelMap
 from semwire_node.engine.legend import Legend
@@ -20,6 +32,7 @@ from semwire_node.engine.published import PublishedMap
 from semwire_node.inference.classfree.greys import positions
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Model, Patch, Segmenter
+from semwire_node.sampling.sampler import Gain, Sampler
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +66,9 @@ class Field:
         self._yx_published = self.inputs.yx
         self._pass: Work | None = None
         self._refresh_is_due = False
+        self.sampler: Sampler | None = None
+        self.estimate: Estimate | None = None
+        self._surveyed = -1
         self._sums: tuple[int, dict[int, tuple[int, np.ndarray]]] = (0, {})
 
     @property
@@ -61,22 +77,44 @@ class Field:
 
     @property
     def busy(self) -> bool:
-        return self.behind or bool(self.segmenter and self.segmenter.refresh)
+        return bool(self.behind or self._pass or self._needs_survey or (self.segmenter and self.segmenter.refresh))
+
+    @property
+    def _needs_survey(self) -> bool:
+        return bool(self.sampler and self.segmenter) and self._surveyed != self.revision
 
     def apply(self, write: FieldWrite) -> None:
         self.raise_failure()
-        if isinstance(write, AddTile | AddPoints) and self._closing:
-            raise InputError("field_closed", f"field {write.field} is closed; open a new field for more input")
+        if not isinstance(write, CloseField):
+            self._check_open()
         if isinstance(write, AddTile):
             checks.check_tile(self.opening, write.origin, write.image)
             self._model.check_tile(write.image)
             self.inputs.add_tile(write.origin, write.image)
         elif isinstance(write, AddPoints):
             self.inputs.add_points(*checks.check_points(self.start, self.opening, write.yx, write.data))
+        elif isinstance(write, SetMask):
+            self.inputs.set_mask(write.bits)
         else:
             self._closing = True
         self._received[write.client] = write.seq
         self.writes += 1
+
+    def can_suggest(self, query: Suggest, gain: Gain) -> bool:
+        """Whether the gain is fresh enough: it may lag by two batches, or by a twelfth of the points."""
+        checks.check_suggest(query)
+        self.raise_failure()
+        self._check_open()
+        self.sampler = self.sampler or Sampler(self.inputs, self.map, gain)
+        seen = self.sampler.measurements_seen
+        return self.sampler.sees_image_and_mask and self.inputs.measurements - seen <= max(2 * query.count, seen / 12)
+
+    def survey_again(self) -> None:
+        self._surveyed = -1
+
+    def _check_open(self) -> None:
+        if self._closing:
+            raise InputError("field_closed", f"field {self.opening.field} is closed; open a new field for more input")
 
     def raise_failure(self) -> None:
         if self.error:
@@ -85,6 +123,8 @@ class Field:
     def advance(self, budget: int) -> int:
         """Work until `budget` is spent or a revision is published, and return what was spent."""
         try:
+            if self._needs_survey and not self._pass:
+                self._pass = self._survey()
             if (
                 self.segmenter
                 and self.segmenter.refresh
@@ -143,6 +183,7 @@ class Field:
             points=self._measurements_published,
             reflects=self._reflects,
             classes=self._classes if since < self._classes_revision else None,
+            estimate=self.estimate,
             error=self.error,
             **self.map.since(since, self._legend.lookup()),
         )
@@ -157,7 +198,14 @@ class Field:
         self._yx_published = batch.yx
         self.writes_published, self._measurements_published, self._reflects = covered
         if closing:
-            self.state, self.segmenter = "closed", None
+            self.state, self.segmenter, self.sampler = "closed", None, None
+
+    def _survey(self) -> Work:
+        assert self.sampler and self.segmenter
+        changed, self._surveyed = self.map.changed_blocks(self._surveyed), self.revision
+        yield from self.sampler.survey(
+            self.segmenter, changed, self._legend.priorities(), self._legend.lookup(), self._measurements_published
+        )
 
     def _refresh(self, segmenter: Segmenter, budget: int) -> int:
         assert segmenter.refresh is not None
@@ -174,6 +222,8 @@ class Field:
         for patch in self._patches:
             self.map.paint(patch, self.revision)
         self._patches.clear()
+        if self.sampler:
+            self.estimate = self.sampler.estimate()
         if self.segmenter:
             self.class_ids = self.segmenter.class_ids
             if self.offset != self.segmenter.offset:

@@ -1,4 +1,4 @@
-"""What users have done to a run's classes: new names and merges. The maps underneath stay as they are."""
+"""What users have done to a run's classes: new names, merges and weights. The maps underneath stay as they are."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +9,8 @@ from semwire.checks import check_name
 from semwire.errors import InputError
 from semwire.messages import Phase
 from semwire_node.inference.model import Model
+from semwire_node.materials.colors import BACKGROUND
+from semwire_node.sampling.sampler import Priorities
 
 
 class Legend:
@@ -16,6 +18,7 @@ class Legend:
         self._model = model
         self.names: dict[int, str] = {}
         self.merges: dict[int, int] = {}
+        self.weights: dict[int, float] = {}
 
     def rename(self, key: int, name: str | None) -> None:
         self._check(key)
@@ -34,6 +37,20 @@ class Legend:
         if key in self._chain(into):
             raise InputError("bad_value", f"phase {into} is phase {key}, or was merged into it; undo that first")
         self.merges[key] = into
+
+    def weigh(self, key: int, weight: float) -> None:
+        self._check(key)
+        if not 0 <= weight <= 1000:
+            raise InputError("bad_value", f"weight is {weight}; it must lie from 0 to 1000")
+        self.weights[key] = weight
+
+    def priorities(self) -> Priorities:
+        shown = {key: self._model.classes[self.shown_as(key)] for key in self._model.classes}
+        return Priorities(
+            len(shown),
+            {key: self.weights[phase.id] for key, phase in shown.items() if phase.id in self.weights},
+            frozenset(key for key, phase in shown.items() if phase.color == BACKGROUND),
+        )
 
     def shown_as(self, key: int) -> int:
         return self._chain(key)[-1]

@@ -35,9 +35,12 @@ class PublishedMap(BlockMap):
         if classes:
             self._stamps[np.isin(self.blocks("labels"), classes).any(axis=(2, 3))] = revision
 
+    def changed_blocks(self, revision: int) -> np.ndarray:
+        return self._stamps > revision
+
     def since(self, revision: int, lookup: np.ndarray | None) -> dict[str, np.ndarray]:
         """The arrays of a `Change` from that revision to this one, with labels passed through `lookup`."""
-        rows, columns = np.divmod(np.flatnonzero(self._stamps.ravel() > revision), self.grid[1])
+        rows, columns = np.divmod(np.flatnonzero(self.changed_blocks(revision)), self.grid[1])
         planes = {plane: self.blocks(plane)[rows, columns] for plane in PLANES}
         if lookup is not None:
             planes["labels"] = lookup[planes["labels"]]

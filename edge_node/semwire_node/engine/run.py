@@ -3,7 +3,7 @@
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.messages import MergePhases, OpenField, Phases, RenamePhase, StartRun
+from semwire.messages import MergePhases, OpenField, Phases, RenamePhase, SetWeight, StartRun
 from semwire_node.engine.field import Field
 from semwire_node.engine.legend import Legend
 from semwire_node.inference.bundle import Bundle
@@ -28,11 +28,15 @@ class Run:
         self.fields[opening.field] = Field(self.start, self.model, self.legend, opening)
         return self.fields[opening.field]
 
-    def edit(self, write: RenamePhase | MergePhases) -> list[Field]:
+    def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field]:
         """Apply a user's change to the classes; returns the fields that have a new revision."""
         before = {key: self.legend.shown_as(key) for key in self.model.classes}
         if isinstance(write, RenamePhase):
             self.legend.rename(write.phase, write.name)
+        elif isinstance(write, SetWeight):
+            self.legend.weigh(write.phase, write.weight)
+            for field in self.fields.values():
+                field.survey_again()
         else:
             self.legend.merge(write.phase, write.into)
         return self._follow([key for key, shown in before.items() if self.legend.shown_as(key) != shown])

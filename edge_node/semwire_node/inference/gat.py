@@ -115,6 +115,10 @@ class GatSegmenter:
                 spread = len(pixels)
         graph.clean()
 
+    def own_label(self, point: int) -> int:
+        y, x = self.graph.yx[point]
+        return int(self._run_pixels(self._last, np.array([y * self.graph.shape[1] + x], np.int32))[0][0])
+
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """(n, classes) logits of scanned pixels. They are not cached, so this runs the last layer."""
         parts = slices(pixels.astype(np.int32), self._slices[-1])

@@ -87,7 +87,10 @@ class FieldInputs:
         self.point_at = np.full(shape, -1, np.int32)
         self._yx = np.zeros((0, 2), np.int32)
         self._points = self._taken = 0
-        self._windows: list[tuple[slice, slice]] = []
+        self.windows: list[tuple[slice, slice]] = []
+        self._windows_taken = 0
+        self.mask: np.ndarray | None = None
+        self.masks = 0
         self._touched: list[np.ndarray] = []
 
     @property
@@ -104,7 +107,7 @@ class FieldInputs:
             )
         window = slice(origin[0], origin[0] + tile.shape[0]), slice(origin[1], origin[1] + tile.shape[1])
         self.image[window] = tile
-        self._windows.append(window)
+        self.windows.append(window)
 
     def add_points(self, yx: np.ndarray, data: np.ndarray) -> None:
         self._yx = grown(self._yx, self._points + len(yx))
@@ -116,10 +119,21 @@ class FieldInputs:
         self.measurements += len(yx)
         self._touched.append(points)
 
+    def set_mask(self, bits: np.ndarray) -> None:
+        pixels = self.shape[0] * self.shape[1]
+        if bits.dtype != np.uint8 or bits.shape != (-(-pixels // 8),):
+            raise InputError(
+                "bad_shape", f"the mask is {bits.dtype} {bits.shape}; it needs one bit for each of {pixels} pixels"
+            )
+        self.mask = np.unpackbits(bits, count=pixels).reshape(self.shape).view(bool)
+        self.masks += 1
+
     def take_batch(self) -> Batch:
         points = np.concatenate(self._touched) if self._touched else np.zeros(0, np.int32)
-        batch = Batch(self._windows, np.unique(points) if len(points) > 1 else points, self.yx, self._taken)
-        self._windows, self._touched, self._taken = [], [], self._points
+        batch = Batch(
+            self.windows[self._windows_taken :], np.unique(points) if len(points) > 1 else points, self.yx, self._taken
+        )
+        self._windows_taken, self._touched, self._taken = len(self.windows), [], self._points
         return batch
 
 

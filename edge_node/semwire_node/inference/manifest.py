@@ -44,11 +44,17 @@ class ClassFreeNetwork(Settings):
     type: Literal["class-free"] = "class-free"
 
 
+class GainNetwork(Settings):
+    """Block `gain`, which the sampler uses beside any model."""
+
+    type: Literal["gain"] = "gain"
+
+
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     name: str
     trained_on: str = ""
     graph: GraphSettings = GraphSettings()
-    network: Annotated[GatNetwork | ClassFreeNetwork, Field(discriminator="type")]
+    network: Annotated[GatNetwork | ClassFreeNetwork | GainNetwork, Field(discriminator="type")]
     blocks: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default_factory=dict)
     """The SHA-256 of each block; block `name` is the file `name.onnx`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from semwire.messages import Phase
 from semwire_node.arrays import Work
+from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.inputs import Batch, FieldInputs
 
 
@@ -21,6 +22,7 @@ class Patch(NamedTuple):
 class Segmenter(Protocol):
     """The state of one open field. Its work appends to `patches`, which the field publishes in order."""
 
+    graph: JointGraph
     offset: tuple[int, int]
     """Added to a point's position, this gives its pixel in the image."""
     refresh: Work | None
@@ -29,6 +31,9 @@ class Segmenter(Protocol):
     @property
     def class_ids(self) -> Sequence[int]:
         """Every class that the map may hold."""
+
+    def own_label(self, point: int) -> int:
+        """The class that a full EDS map would give this point's pixel."""
 
     def update(self, batch: Batch, closing: bool) -> Work: ...
 

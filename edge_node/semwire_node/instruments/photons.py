@@ -34,17 +34,21 @@ def simulated_eds(phases: np.ndarray, formulas: Sequence[str], acquisition: Acqu
     cumulative = np.cumsum(spectra, axis=1)
     cumulative[:, -1] = 1
     guide = np.array([row.searchsorted(np.arange(_GUIDE) / _GUIDE) for row in cumulative], np.int32)
-    around = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
-    shares = np.array([1 - acquisition.spill] + [acquisition.spill / 4] * 4)
 
     def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        sources = np.clip(yx[:, None] + around, 0, np.array(phases.shape) - 1)
+        sources, shares = spill_sources(phases, yx, acquisition.spill)
         photons = rng.poisson(acquisition.counts * shares, (len(yx), len(shares)))
         counts = np.zeros((len(yx), axis.count), np.uint16 if acquisition.counts < 50_000 else np.uint32)
-        _detect(phases[sources[..., 0], sources[..., 1]].astype(np.int64), photons, cumulative, guide, rng, counts)
+        _detect(sources.astype(np.int64), photons, cumulative, guide, rng, counts)
         return counts
 
     return measure
+
+
+def spill_sources(phases: np.ndarray, yx: np.ndarray, spill: float) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, 5) phases at and beside each position, and the share of photons from each of the five."""
+    around = np.clip(yx[:, None] + np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]), 0, np.array(phases.shape) - 1)
+    return phases[around[..., 0], around[..., 1]], np.array([1 - spill] + [spill / 4] * 4)
 
 
 @kernel

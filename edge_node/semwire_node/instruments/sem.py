@@ -1,11 +1,8 @@
 """A SEM played from a specimen. It talks to the worker as a real one would."""
 
-from collections.abc import Iterator
 
-import numpy as np
 
 import semwire
-from semwire_node.arrays import slices
 from semwire_node.instruments.specimen import Specimen
 
 _TILE_ROWS = 128
@@ -21,12 +18,3 @@ def open_field(worker: semwire.Worker, specimen: Specimen, run: str) -> semwire.
 def scan(field: semwire.Field, specimen: Specimen) -> None:
     for top in range(0, specimen.shape[0], _TILE_ROWS):
         field.add_tile((top, 0), specimen.image[top : top + _TILE_ROWS])
-
-
-def measure(
-    field: semwire.Field, specimen: Specimen, yx: np.ndarray, rng: np.random.Generator, batch: int = 500
-) -> Iterator[int]:
-    """Measure and send these positions, yielding the size of each batch."""
-    for part in slices(yx, batch):
-        field.add_points(part, specimen.measure(part, rng))
-        yield len(part)

@@ -2,13 +2,14 @@
 
 1. Split a sample into clusters for as long as that beats counting noise. This finds too many.
 2. Go through all points; those that fit no cluster seed clusters of their own, so rare phases are found.
-3. From the smallest up, fold in each cluster that is too like another, and drop each that is a blend of
-   others, as spectra at grain edges are.
+3. From the smallest up, fold in each cluster that is too like another, grades into another with no gap, or
+   is a blend of others, as spectra at grain edges are.
 
 Nothing here is random, so the outcome depends only on the points and the order they are listed in.
 """
 
 from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,17 +25,39 @@ _MAX_SEEDS = 40
 _SAME = 0.012
 _BLEND = 0.012
 _FEW = 0.2
+_GRADED = 0.04
+_GRADED_POINTS = 20
+_GAP = 0.8
 _SIGMAS = 4.5
 _COHERENT = 0.6
 
 Read = Callable[[np.ndarray], np.ndarray]
 
 
-def discover(read: Read, beside: np.ndarray, known: Mixture) -> Generator[int, None, Mixture]:
-    """The `known` phases, with this field's points added, followed by the new ones.
+class Found(NamedTuple):
+    phases: Mixture
+    """The known phases, with this field's points added, followed by the new ones. Blends are left out."""
+    parts: Mixture
+    """The clusters that make up the phases; points are judged against these."""
+    membership: np.ndarray
+    """(parts, phases): 1 where a cluster counts as that phase."""
 
-    `read` gives the binned counts of points 0 to n - 1, and `beside[i]` is a point near point i.
-    """
+    def posterior(self, counts: np.ndarray) -> np.ndarray:
+        return self.parts.posterior(counts)[0] @ self.membership
+
+    def with_phase(self, founder: Mixture) -> "Found":
+        membership = np.pad(self.membership, (0, 1))
+        membership[-1, -1] = 1
+        return Found(self.phases.join(founder), self.parts.join(founder), membership)
+
+
+class _Verdict(NamedTuple):
+    parent: int
+    blend: bool
+
+
+def discover(read: Read, beside: np.ndarray, known: Mixture) -> Generator[int, None, Found]:
+    """`read` gives the binned counts of points 0 to n - 1, and `beside[i]` is a point near point i."""
     points = np.arange(len(beside), dtype=np.int32)
     sample = []
     chosen = evenly(points, _SAMPLE)
@@ -64,7 +87,7 @@ def discover(read: Read, beside: np.ndarray, known: Mixture) -> Generator[int, N
     members = np.bincount(labels, minlength=len(clusters.sizes))
     coherence = np.bincount(labels, labels == labels[beside], len(members)) / (members + 4)
     kept = clusters.sizes > min(0.5, clusters.sizes.max() / 2)
-    return (yield from _prune(known, clusters.take(kept), coherence[kept]))
+    return (yield from _prune(known, clusters.take(kept), coherence[kept], np.concatenate(sample)))
 
 
 def evenly(items: np.ndarray, most: int) -> np.ndarray:
@@ -155,37 +178,62 @@ def _seed(
     return Mixture(np.maximum(clusters.sums, 0), clusters.sizes)
 
 
-def _prune(known: Mixture, clusters: Mixture, coherence: np.ndarray) -> Generator[int, None, Mixture]:
-    phases, fixed = known.join(clusters), len(known.sizes)
+def _prune(known: Mixture, clusters: Mixture, coherence: np.ndarray, sample: np.ndarray) -> Generator[int, None, Found]:
+    parts, fixed = known.join(clusters), len(known.sizes)
+    phases = Mixture(parts.sums.copy(), parts.sizes.copy())
     coherence = np.concatenate([np.ones(fixed), coherence])
-    alive = np.ones(len(phases.sizes), bool)
+    owner, pure = np.arange(len(parts.sizes)), np.ones(len(parts.sizes), bool)
+    nearest_part = parts.posterior(sample)[0].argmax(axis=1)
     for _ in range(3):
-        before = alive.sum()
+        before = owner.copy()
         for index in fixed + np.argsort(phases.sizes[fixed:], kind="stable"):
-            others = np.flatnonzero(alive & (np.arange(len(alive)) != index))
-            if not alive[index] or not len(others):
+            others = np.setdiff1d(owner, [index])
+            if owner[index] != index or not len(others):
                 continue
-            parents = _explain(phases.sums[index], phases.sizes[index], phases.take(others), coherence[index])
-            if parents is not None:
-                alive[index] = False
-                if len(parents) == 1:
-                    phases.sums[others[parents[0]]] += phases.sums[index]
-                    phases.sizes[others[parents[0]]] += phases.sizes[index]
-            yield 3000
-        if alive.sum() == before:
+            verdict = _explain(phases.sums[index], phases.sizes[index], phases.take(others), coherence[index])
+            if verdict is None and phases.sizes[index] >= _GRADED_POINTS:
+                verdict = _grades_into(index, others, phases, sample, owner[nearest_part])
+            if verdict is not None:
+                pure[owner == index] &= not verdict.blend
+                owner[owner == index] = parent = others[verdict.parent]
+                if not verdict.blend:
+                    phases.sums[parent] += phases.sums[index]
+                    phases.sizes[parent] += phases.sizes[index]
+            yield 5000
+        if (owner == before).all():
             break
-    new = fixed + np.flatnonzero(alive[fixed:])
-    largest_first = new[np.argsort(-phases.sizes[new], kind="stable")]
-    return phases.take(np.concatenate([np.arange(fixed), largest_first])[: max(fixed, MAX_PHASES)])
+    new = np.setdiff1d(owner, np.arange(fixed))
+    kept = np.concatenate([np.arange(fixed), new[np.argsort(-phases.sizes[new], kind="stable")]])
+    kept = kept[: max(fixed, MAX_PHASES)]
+    # How common a phase was in other fields says little of this one.
+    parts.sizes[:fixed] = 0.5
+    return Found(phases.take(kept), parts.take(pure), (owner[pure, None] == kept).astype(np.float32))
 
 
-def _explain(counts: np.ndarray, size: float, others: Mixture, coherence: float) -> list[int] | None:
-    """The one phase that these counts are the same as, or the several they are a blend of, or None."""
+def _grades_into(
+    index: int, others: np.ndarray, phases: Mixture, sample: np.ndarray, labels: np.ndarray
+) -> _Verdict | None:
+    """A like phase with no gap between it and this one: the two are ends of one variable material."""
+    models = shares(phases.sums)
+    apart = distance(phases.sums[index], models[others], phases.sums[others].sum(axis=1))[0]
+    nearest = int(apart.argmin())
+    if apart[nearest] > _GRADED:
+        return None
+    contrast = np.log(models[index] / models[others[nearest]])
+    counts = sample[(labels == index) | (labels == others[nearest])]
+    start, end = models[others[nearest]] @ contrast, models[index] @ contrast
+    place = (counts @ contrast / (counts.sum(axis=1) + 1e-9) - start) / (end - start + 1e-12)
+    at_other, between, at_own = ((np.abs(place - centre) < 0.2).sum() for centre in (0, 0.5, 1))
+    return _Verdict(nearest, False) if between > _GAP * min(at_own, at_other) + 2 else None
+
+
+def _explain(counts: np.ndarray, size: float, others: Mixture, coherence: float) -> _Verdict | None:
+    """The phase that these counts are the same as, or the main one of those they are a blend of, or None."""
     models, totals = shares(others.sums), others.sums.sum(axis=1)
     apart, sigmas = distance(counts, models, totals)
     nearest = int(apart.argmin())
     if apart[nearest] < _SAME + _FEW / 4 / size or sigmas[nearest] < _SIGMAS:
-        return [nearest]
+        return _Verdict(nearest, False)
     # Blends lie along edges and are scarcer than what they blend; a mineral between two others need not be.
     plentiful = np.flatnonzero(others.sizes > size / 8)
     if coherence > _COHERENT or not len(plentiful):
@@ -195,4 +243,4 @@ def _explain(counts: np.ndarray, size: float, others: Mixture, coherence: float)
     apart, sigmas = distance(counts, weights @ models[plentiful], 1 / (weights**2 / (totals[plentiful] + 1e-6)).sum())
     scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
     fits = apart < _BLEND + _FEW / size or sigmas < _SIGMAS
-    return [nearest, *plentiful[weights > 0.01]] if scarce and fits else None
+    return _Verdict(int(plentiful[weights.argmax()]), True) if scarce and fits else None

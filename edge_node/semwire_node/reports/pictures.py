@@ -13,10 +13,12 @@ from matplotlib.patches import Patch
 from semwire.messages import Phase
 from semwire.mirror import Result
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.reports.evaluation import OURS, Evaluation
+from semwire_node.reports.evaluation import Evaluation
 from semwire_node.reports.scores import Scores
+from semwire_node.reports.trials import OURS
 
 _LEGEND_ROWS = 18
+_CURVES = {"segments": "one point per BSE segment"}
 # Names come from users; a dollar sign in one is not mathematics.
 _plain_text = matplotlib.rc_context({"text.parse_math": False})
 
@@ -70,21 +72,27 @@ def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
         simulated = [note for note in evaluation.notes if "simulated" in note]
         row.suptitle("; ".join([f"{evaluation.specimen}, model {evaluation.model}", *simulated]))
         errors, means, matrix = row.subplots(1, 3)
-        trials = sorted(evaluation.trials, key=lambda trial: trial.fraction)
-        percent = [100 * trial.fraction for trial in trials]
-        for method in trials[0].scores:
-            errors.plot(percent, [100 * trial.scores[method].error for trial in trials], "o-", label=method)
-        for name in trials[0].scores[OURS].macro():
-            means.plot(percent, [trial.scores[OURS].macro()[name] for trial in trials], "o-", label=name)
-        for axes, label in ((errors, "pixel error, %"), (means, "mean over classes")):
-            axes.set(xscale="log", xlabel=f"{evaluation.sampling} points, % of pixels", ylabel=label, ylim=0)
-            axes.set_xticks(percent, [f"{value:g}" for value in percent])
-            axes.minorticks_off()
+        for sampling, trials in evaluation.trials.items():
+            percent = [100 * trial.fraction for trial in trials]
+            for method in trials[0].scores:
+                label = _CURVES.get(sampling, sampling) if method == OURS else f"{sampling}, {method}"
+                scores, style = [trial.scores[method] for trial in trials], "o-" if method == OURS else ":"
+                errors.plot(percent, [100 * each.error for each in scores], style, markersize=4, label=label)
+                means.plot(percent, [each.macro()["f1"] for each in scores], style, markersize=4, label=label)
+        if evaluation.dot_mapping:
+            saving = f"saving {evaluation.saving:.1f}x" if evaluation.saving else "no saving"
+            errors.axhline(
+                100 * evaluation.dot_mapping.error, color="black", lw=1, label=f"dot mapping at 11.1%: {saving}"
+            )
+        for axes, label in ((errors, "pixel error, %"), (means, "F1, mean over classes")):
+            axes.set(xscale="log", xlabel="points, % of pixels", ylabel=label, ylim=0)
+            axes.xaxis.set_major_formatter("{x:g}")
             axes.grid(alpha=0.3)
-            axes.legend()
+        errors.legend(fontsize=8)
+        sampling, trials = next(iter(evaluation.trials.items()))
         middle = trials[len(trials) // 2]
         _draw_confusion(matrix, middle.scores[OURS])
-        matrix.set_title(f"% of each class, at {middle.fraction:.1%} points", fontsize=10)
+        matrix.set_title(f"% of each class, at {middle.fraction:.1%} {sampling} points", fontsize=10)
     figure.savefig(path)
 
 

@@ -20,6 +20,7 @@ from semwire.messages import (
     Reply,
     Request,
     Subscribe,
+    Suggest,
     Unsubscribe,
     Write,
 )
@@ -58,7 +59,7 @@ class _Subscriber:
 
 @dataclass
 class _WaitingQuery:
-    query: GetResult | GetPhases
+    query: GetResult | GetPhases | Suggest
     writes: dict[Field, int]
     """How many writes each field must reflect first."""
 
@@ -77,7 +78,7 @@ class Dispatcher:
         try:
             if isinstance(request, Write):
                 self._write(peer, request)
-            elif isinstance(request, GetResult | GetPhases):
+            elif isinstance(request, GetResult | GetPhases | Suggest):
                 if peer not in self._queries or self._queries[peer].query != request:
                     self._queries[peer] = self._waiting_query(request)
             elif isinstance(request, Subscribe):
@@ -100,14 +101,16 @@ class Dispatcher:
             for subscriber in self._subscribers.values():
                 subscriber.notice(revised)
 
-    def take_replies(self) -> list[tuple[bytes, Reply]]:
+    def take_replies(self, now_s: float) -> list[tuple[bytes, Reply]]:
         for peer, waiting in list(self._queries.items()):
             if all(target.error or target.writes_published >= writes for target, writes in waiting.writes.items()):
-                del self._queries[peer]
                 try:
-                    self._replies.append((peer, self._answer(waiting.query)))
+                    reply = self._answer(waiting.query, now_s)
                 except Exception as error:
-                    self._replies.append((peer, _refusal(error, waiting.query)))
+                    reply = _refusal(error, waiting.query)
+                if reply:
+                    del self._queries[peer]
+                    self._replies.append((peer, reply))
         for peer, subscriber in self._subscribers.items():
             while subscriber.behind and subscriber.sent - subscriber.credited < _CREDIT:
                 target = next(iter(subscriber.behind))
@@ -119,14 +122,18 @@ class Dispatcher:
         replies, self._replies = self._replies, []
         return replies
 
-    def _waiting_query(self, query: GetResult | GetPhases) -> _WaitingQuery:
+    def _waiting_query(self, query: GetResult | GetPhases | Suggest) -> _WaitingQuery:
         if isinstance(query, GetPhases):
             fields = list(self.engine.run(query.run).fields.values())
+        elif isinstance(query, Suggest):
+            fields = []
         else:
             fields = [self.engine.field(query.run, query.field)]
         return _WaitingQuery(query, {target: target.writes for target in fields})
 
-    def _answer(self, query: GetResult | GetPhases) -> Reply:
+    def _answer(self, query: GetResult | GetPhases | Suggest, now_s: float) -> Reply | None:
+        if isinstance(query, Suggest):
+            return self.engine.suggest(query, now_s)
         if isinstance(query, GetPhases):
             return self.engine.run(query.run).phases(query.ref)
         target = self.engine.field(query.run, query.field)

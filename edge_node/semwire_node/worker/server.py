@@ -129,12 +129,14 @@ class Server:
 
     def _answer(self, peer: bytes, query: Hello | Ping) -> Reply:
         if isinstance(query, Ping):
-            return Pong(query.ref, self._id, self._dispatcher.revision, self._subscriptions.get(peer, 0))
+            return Pong(query.ref, self._id, self._id, self._dispatcher.revision, self._subscriptions.get(peer, 0))
         if query.version != VERSION:
             message = f"the client speaks protocol {query.version} but this worker speaks {VERSION}"
             return Refusal("bad_version", message, ref=query.ref)
         bundle = self._dispatcher.engine.bundle
-        return Welcome(query.ref, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES)
+        return Welcome(
+            query.ref, self._id, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES
+        )
 
     def _send(self, peer: bytes, frame: bytes) -> None:
         try:
@@ -154,7 +156,7 @@ class Server:
                     return
                 dispatcher.handle(*entry)
             dispatcher.advance(_BUDGET)
-            if replies := dispatcher.take_replies():
+            if replies := dispatcher.take_replies(time.monotonic()):
                 self._outbox.put([(peer, encode(reply)) for peer, reply in replies])
                 doorbell.send(b"")
 

@@ -11,9 +11,9 @@ from scipy import ndimage, special
 from torch import Tensor, nn
 
 from semwire_exporter.classfree.network import Chances, ImageFeatures, Vote, as_tensors
-from semwire_exporter.classfree.scenes import Scene, real_scene, simulated_scene
+from semwire_exporter.classfree.scenes import Scene, Scenes, made_up_counts
 from semwire_exporter.config import Config
-from semwire_exporter.sources import read_labelled_maps
+from semwire_exporter.task import Task
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.classfree.evidence import Beliefs, Evidence, beliefs_of, gather, pooled_beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable, grey_table
@@ -116,15 +116,9 @@ def _positions(picture: Picture, rng: np.random.Generator) -> np.ndarray:
 def _measure(labels: np.ndarray, yx: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Each point's phase probabilities from made-up element counts, and the labels in the same numbering."""
     present, truth = np.unique(labels, return_inverse=True)
-    count, channels = len(present), 10
-    spectra = rng.dirichlet(np.full(channels, rng.uniform(0.4, 3)), count) + 0.005
-    twins = rng.random(count) < 0.3
-    spectra[twins] = 0.65 * spectra[rng.integers(count, size=twins.sum())] + 0.35 * spectra[twins]
-    spectra /= spectra.sum(axis=1, keepdims=True)
-    spill = rng.choice([0, 0.2, 0.5])
-    around = np.clip(yx[:, None] + [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)], 0, np.array(labels.shape) - 1)
-    mixed = np.einsum("nsc,s->nc", spectra[truth[around[..., 0], around[..., 1]]], [1 - spill] + [spill / 4] * 4)
-    counts = rng.poisson(mixed * np.exp(rng.uniform(np.log(12), np.log(1500))))
+    count = len(present)
+    spectra, measure = made_up_counts(truth, (12, 1500), rng)
+    counts = measure(yx, rng)
     # Discovery misses some of the phases that have only a point or two.
     sizes = np.bincount(truth[yx[:, 0], yx[:, 1]], minlength=count)
     found = (sizes > 0) & ((sizes >= 4) | (sizes == sizes.max()) | (rng.random(count) < 0.7))
@@ -132,16 +126,12 @@ def _measure(labels: np.ndarray, yx: np.ndarray, rng: np.random.Generator) -> tu
     return posterior, np.where(labels < 0, -1, truth)
 
 
-class Episodes:
+class Episodes(Task):
     """The right-hand `held_out` share of every real map, and some simulated scenes, are kept for validation."""
-
-    facts = None
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        self._maps = [
-            (s.image.reshape(*s.shape, -1).mean(axis=2), s.labels) for s in read_labelled_maps(config, folder)
-        ]
+        self._scenes = Scenes(config, folder)
         self._episode: Callable[[int], Episode] = lru_cache(2 * _POOL)(lambda number: self._make(number, False))
 
     def network(self) -> Network:
@@ -171,10 +161,4 @@ class Episodes:
 
     def _make(self, number: int, held_out: bool) -> Episode:
         rng = np.random.default_rng([self._config.seed, number, held_out, 1])
-        if self._maps and (not self._config.simulated or rng.random() < 0.35):
-            image, labels = self._maps[rng.integers(len(self._maps))]
-            assert labels is not None
-            split = int(labels.shape[1] * (1 - self._config.training.held_out))
-            part = np.s_[:, split:] if held_out else np.s_[:, :split]
-            return make_episode(real_scene(image[part], labels[part], _SIDE, rng), self._config.graph, rng)
-        return make_episode(simulated_scene(_SIDE, rng), self._config.graph, rng)
+        return make_episode(self._scenes.draw(_SIDE, held_out, rng), self._config.graph, rng)

@@ -39,20 +39,23 @@ class Vote(nn.Module):
         """(candidates + 1, n) log odds; the last row is for a phase that is not among the candidates.
 
         `here` (n, FEATURES) and `there` (k, n, FEATURES) are the image features at both ends of the edges.
-        Tensors are kept two-dimensional, or with n last, because ONNX Runtime is slow on short rows.
+        Products stand in for joins, means and slices, because ONNX Runtime is slow on short rows.
         """
         k, seats = edges.shape[0], candidates.shape[0]
-        hidden = self.edge(torch.cat([edges, (there - here).abs()], dim=2).flatten(0, 1))
+        first = self.edge.get_submodule("0")
+        weight, unlike = first.get_parameter("weight"), (there - here).abs().flatten(0, 1)
+        hidden = nn.functional.linear(edges.flatten(0, 1), weight[:, :EDGE_INPUTS], first.get_parameter("bias"))
+        hidden = self.edge[1:](torch.addmm(hidden, unlike, weight[:, EDGE_INPUTS:].T))
         strength = (self.attention.weight @ hidden.T).clamp(-20, 12).exp().reshape(_HEADS, 1, k, -1)
         mass = (strength * backing).sum(dim=2)
         share = mass / (mass.sum(dim=1, keepdim=True) + 1e-6)
         votes = torch.cat([(mass + 1e-3).log() / 4, 2 * share]).flatten(1)
         own = self.candidate(candidates.flatten(0, 1)) + votes.T @ self.backing.weight.T
         own = (own.reshape(seats, -1, 32) + self.context(torch.cat([context, here], dim=1))).relu()
-        rivals = self.rivals(own.mean(dim=0))
+        rivals = self.rivals((own.new_full((1, seats), 1 / seats) @ own.flatten(1)).reshape(-1, 32))
         hidden = (self.hidden(own.flatten(0, 1)).reshape(seats, -1, 16) + rivals).relu()
         scores = (self.score.weight @ hidden.flatten(0, 1).T).reshape(seats, -1)
-        seated = candidates[:, :, 0]
+        seated = (torch.eye(1, CANDIDATE_INPUTS).to(own) @ candidates.flatten(0, 1).T).reshape(seats, -1)
         return torch.cat([scores + 60 * (seated - 1), self.other(rivals.relu()).T - 3])
 
 

@@ -1,10 +1,17 @@
 """Images with true labels for the class-free model: crops of real maps, and simulated rock of any look."""
 
+from pathlib import Path
+
 import numpy as np
 from scipy import ndimage
 
+from semwire_exporter.config import Config
+from semwire_exporter.sources import read_labelled_maps
 from semwire_node.instruments import textures
+from semwire_node.instruments.photons import spill_sources
+from semwire_node.instruments.specimen import Measure
 
+WINDOWS = 10
 Scene = tuple[np.ndarray, np.ndarray]
 """An (h, w) grey image, and labels from 0 on with -1 for unlabelled."""
 
@@ -74,3 +81,40 @@ def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
         chance *= 1 + 5 * (ndimage.morphological_gradient(labels, 3) > 0)
         labels = np.where(rng.random(shape) < chance, rng.integers(count, size=len(levels))[labels], labels)
     return grey.astype(np.float32), labels
+
+
+def made_up_counts(
+    labels: np.ndarray, doses: tuple[float, float], rng: np.random.Generator
+) -> tuple[np.ndarray, Measure]:
+    """Random element shares for labels 0 to n - 1, some of them alike, and a detector of a random dose."""
+    count = labels.max() + 1
+    spectra = rng.dirichlet(np.full(WINDOWS, rng.uniform(0.4, 3)), count) + 0.005
+    twins = rng.random(count) < 0.3
+    spectra[twins] = 0.65 * spectra[rng.integers(count, size=twins.sum())] + 0.35 * spectra[twins]
+    spectra /= spectra.sum(axis=1, keepdims=True)
+    spill, dose = rng.choice([0, 0.2, 0.5]), _log_uniform(*doses, rng)
+
+    def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        sources, shares = spill_sources(labels, yx, spill)
+        return rng.poisson(dose * np.einsum("nsc,s->nc", spectra[sources], shares))
+
+    return spectra, measure
+
+
+class Scenes:
+    """Real maps are split down their width: the right-hand `held_out` share is kept for validation."""
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config = config
+        self._maps = [
+            (s.image.reshape(*s.shape, -1).mean(axis=2), s.labels) for s in read_labelled_maps(config, folder)
+        ]
+
+    def draw(self, side: int, held_out: bool, rng: np.random.Generator) -> Scene:
+        if not self._maps or (self._config.simulated and rng.random() >= 0.35):
+            return simulated_scene(side, rng)
+        image, labels = self._maps[rng.integers(len(self._maps))]
+        assert labels is not None
+        split = int(labels.shape[1] * (1 - self._config.training.held_out))
+        part = np.s_[:, split:] if held_out else np.s_[:, :split]
+        return real_scene(image[part], labels[part], side, rng)

@@ -14,6 +14,7 @@ from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
 from semwire_exporter.sources import read_labelled_maps
+from semwire_exporter.task import Task
 from semwire_node.channels import match_channels, rebin
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.inputs import unit_image
@@ -54,7 +55,7 @@ class Network(nn.Module):
         return logits[: len(labels)][labels >= 0], labels[labels >= 0]
 
 
-class Examples:
+class Examples(Task):
     """The right-hand `held_out` share of every map is kept for validation and never trained on."""
 
     def __init__(self, config: Config, folder: Path) -> None:
@@ -79,7 +80,7 @@ class Examples:
             [im[:, :split].reshape(-1, im.shape[2]) for im, split in zip(self._images, self._splits, strict=True)]
         )
         beams = {specimen.beam_kv for specimen in specimens}
-        self.facts = DataFacts(
+        self.facts: DataFacts = DataFacts(
             channels=channels,
             classes=tuple(classes),
             beam_kv=beams.pop() if len(beams) == 1 else None,

@@ -62,7 +62,7 @@ def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
 
 
 @inlined
-def _squash(value: float) -> np.float32:
+def squash(value: float) -> np.float32:
     """Nearly a logarithm, at a tenth of the price."""
     return np.sqrt(np.sqrt(np.float32(value) + np.float32(0.3))) - np.float32(1.2)
 
@@ -91,25 +91,30 @@ def gather(
     phases = np.full((CANDIDATES, count), -1, np.int16)
     ends = np.zeros((k, count), np.int32)
     votes, seat = np.zeros(len(facts), np.float32), np.full(len(facts), -1, np.int64)
-    voted, points, firsts = np.empty(k * TOP, np.int64), np.empty(k, np.int64), np.empty(k, np.int64)
+    voted, points, firsts = np.empty(k * TOP, np.int64), np.empty(k, np.uint64), np.empty(k, np.int64)
     away, down, right = np.empty(k, np.float32), np.empty(k, np.float32), np.empty(k, np.float32)
     flat, zero, one = smooth.ravel(), np.float32(0), np.float32(1)
-    for n, pixel in enumerate(pixels):
+    rough, seen, bins_flat, squashed = grey.ravel(), scanned.ravel(), bins.reshape(-1, 2), np.zeros(6 * k, np.float32)
+    measures = squashed.reshape(6, k)
+    for n in range(count):
+        pixel = pixels[n]
         y = np.int64(np.uint32(pixel) // np.uint32(width))
         x = pixel - y * width
-        home = min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1)
+        home = np.uint64(min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1))
         here, linked, ballots = flat[pixel], 0, 0
         while linked < k and nearest[home, linked] >= 0:
-            slot, point = linked, nearest[home, linked]
+            slot, point = np.uint64(linked), np.uint64(nearest[home, linked])
             linked += 1
             py, px = min(max(yx[point, 0] + offset[0], 0), height - 1), min(max(yx[point, 1] + offset[1], 0), width - 1)
-            dy, dx, there = np.float32(py - y), np.float32(px - x), flat[py * width + px]
+            end = np.uint64(py * width + px)
+            dy, dx, there = np.float32(py - y), np.float32(px - x), flat[end]
             away[slot] = np.sqrt(dy * dy + dx * dx)
             down[slot], right[slot] = dy / max(away[slot], one), dx / max(away[slot], one)
-            points[slot], firsts[slot], ends[slot, n] = point, believed[point, 0], py * width + px
+            points[slot], firsts[slot], ends[slot, n] = point, believed[point, 0], end
             # Along the line to the point: the largest step, where it is, and the extremes.
             steps = min(max(abs(py - y), abs(px - x), 1), _PATH_STEPS)
-            step_y, step_x = np.int64(dy * 65536 / steps), np.int64(dx * 65536 / steps)
+            per_step = np.float32(65536) / np.float32(steps)
+            step_y, step_x = np.int64(dy * per_step), np.int64(dx * per_step)
             at_y, at_x = (y << 16) + 32768, (x << 16) + 32768
             last, low, high, largest, where = here, here, here, zero, 0
             for step in range(steps):
@@ -121,26 +126,28 @@ def gather(
             for other in range(slot):
                 facing = down[slot] * down[other] + right[slot] * right[other]
                 shadow = max(shadow, facing * np.float32(firsts[other] != firsts[slot]))
+            measures[0, slot], measures[1, slot] = away[slot], abs(grey[y, x] - rough[end])
+            measures[2, slot], measures[3, slot] = abs(here - there), largest
+            measures[4, slot], measures[5, slot] = min(here, there) - low, high - max(here, there)
             edges[slot, n, 0] = one
-            edges[slot, n, 1] = _squash(away[slot])
-            edges[slot, n, 2] = _squash(abs(grey[y, x] - grey[py, px]))
-            edges[slot, n, 3] = _squash(abs(here - there))
-            edges[slot, n, 4] = _squash(largest)
-            edges[slot, n, 5] = _squash(min(here, there) - low)
-            edges[slot, n, 6] = _squash(high - max(here, there))
-            edges[slot, n, 7] = np.float32(where + 0.5) / np.float32(steps)
+            edges[slot, n, 7] = (np.float32(where) + np.float32(0.5)) / np.float32(steps)
             edges[slot, n, 8] = shadow
             edges[slot, n, 9] = chances[point, 0]
-            edges[slot, n, 10] = by_grey[1, bins[py, px, 1], firsts[slot], 0] if scanned[py, px] else -2
+            edges[slot, n, 10] = by_grey[1, bins_flat[end, 1], np.uint64(firsts[slot]), 0] if seen[end] else -2
             for rank in range(TOP):
                 if chances[point, rank] > 0.03:
                     phase = believed[point, rank]
                     voted[ballots] = phase
                     ballots += votes[phase] == 0
-                    votes[phase] += chances[point, rank] / np.float32(2 + slot)
+                    votes[phase] += chances[point, rank] / np.float32(1 + linked)
         typical = one + away[min(3, linked - 1)] if linked else one
+        for entry in range(len(squashed)):  # one long loop, so that it is vectorised
+            squashed[entry] = squash(squashed[entry])
         for slot in range(linked):
-            edges[slot, n, 11] = min(away[slot] / typical, 3) - 1
+            for column in range(len(measures)):
+                edges[slot, n, 1 + column] = measures[column, slot]
+            edges[slot, n, 11] = min(away[slot] / typical, np.float32(3)) - one
+        squashed[:] = 0
         seated = 0
         while seated < min(CANDIDATES - 1, ballots):
             best = -1
@@ -171,7 +178,7 @@ def gather(
             seat[phase] = -1
         for ballot in range(ballots):
             votes[voted[ballot]] = 0
-        context[n, 0], context[n, 1] = _squash(away[0] if linked else 0), _squash(typical)
-        context[n, 2], context[n, 3], context[n, 4] = coherence, _squash(spread) - 1, pooled
+        context[n, 0], context[n, 1] = squash(away[0] if linked else 0), squash(typical)
+        context[n, 2], context[n, 3], context[n, 4] = coherence, squash(spread) - 1, pooled
         context[n, 5] = by_grey[1, smooth_bin, max(likeliest[smooth_bin, 0], 0), 1]
     return edges, backing, candidates, context, phases, ends

@@ -26,12 +26,11 @@ def fit_phases(
     """A view of the points `order`, and what they add to each of its phases. `beside` indexes `order`."""
     known, known_ids = registry.settled, registry.settled_ids
     found = yield from discover(lambda rows: read(order[rows]), beside, known)
-    added = Mixture(found.sums.copy(), found.sizes.copy())
+    added = Mixture(found.phases.sums.copy(), found.phases.sizes.copy())
     added.sums[: len(known_ids)] -= known.sums
     added.sizes[: len(known_ids)] -= known.sizes
-    ids = known_ids + registry.identify(found.take(slice(len(known_ids), None)), known_ids)
-    # How common a phase was in other fields says little of this one.
-    view = PhaseView(Mixture(found.sums, added.sizes + 0.5), ids, offset)
+    ids = known_ids + registry.identify(found.phases.take(slice(len(known_ids), None)), known_ids)
+    view = PhaseView(found, ids, offset)
     for part in slices(order, SLICE_POINTS):
         view.believe(part, tempered(read(part)))
         yield 40 * len(part)
@@ -61,7 +60,7 @@ def name_phases(
         members = evenly(order[labels == row], _NAMING_POINTS)
         if len(members):
             counts = read(members)
-            misfit = distance(tempered(counts), shares(view.mixture.sums[row]), np.inf)[0]
+            misfit = distance(tempered(counts), shares(view.found.phases.sums[row]), np.inf)[0]
             pure = misfit <= np.percentile(misfit, 70)
             if counts[pure].sum() >= 1.5 * registry.counts_read(view.ids[row]):
                 spectra[view.ids[row]] = total(members[pure])

@@ -63,6 +63,16 @@ class Picture(NamedTuple):
         grey = (image[window].mean(axis=2, dtype=float) - scale.median) / scale.noise
         self.grey[window] = np.clip(grey, -1e6, 1e6)
 
+    def around(self, window: tuple[slice, slice]) -> np.ndarray:
+        """The scanned pixels whose features a window of the image bears on."""
+        scanned = self.scanned
+        rows, columns = (
+            np.arange(max(0, span.start - HALO), min(side, span.stop + HALO), dtype=np.int32)
+            for span, side in zip(window, scanned.shape, strict=True)
+        )
+        pixels = (rows[:, None] * scanned.shape[1] + columns).ravel()
+        return pixels[scanned.ravel()[pixels]]
+
     def prepare(self, pixels: np.ndarray) -> np.ndarray:
         """Smooth and bin these pixels, and return their (n, PATCH) inputs for the `image` block."""
         return _prepare(self, pixels, _AROUND)

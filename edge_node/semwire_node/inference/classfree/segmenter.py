@@ -81,6 +81,10 @@ class ClassFreeSegmenter:
     def class_ids(self) -> list[int]:
         return sorted(self._painted_ids)
 
+    def own_label(self, point: int) -> int:
+        assert self._view is not None
+        return self._view.ids[self._view.raw.phases[point, 0]]
+
     def update(self, batch: Batch, closing: bool) -> Work:
         yield from self.graph.extend(batch.yx)
         self._touched_since_fit.append(batch.points)
@@ -165,7 +169,7 @@ class ClassFreeSegmenter:
         assert view is not None and image is not None
         for window in batch.windows:
             yield from image.load(self._inputs.image, window)
-            self._dirty.add(image.around(window))
+            self._dirty.add(image.picture.around(window))
         for part in slices(batch.points, fitting.SLICE_POINTS):
             yield from self._judge(view, image, part)
         self._painted_ids.update(view.ids)
@@ -188,12 +192,12 @@ class ClassFreeSegmenter:
         """Give points their own beliefs. One that no phase explains founds a phase at once."""
         counts, known, registry = tempered(self._read(points)), len(view.ids), self._model.registry
         view.believe(points, counts)
-        while (row := first_new(counts, view.raw.phases[points, 0], view.mixture)) is not None:
+        while (row := first_new(counts, view.raw.phases[points, 0], view.found.phases)) is not None:
             self._stale = True
             if len(view.ids) >= min(MAX_PHASES, known + _NEW_PHASES_AT_ONCE):
                 break
             founder = Mixture(counts[row : row + 1].astype(float), np.ones(1))
-            view.mixture, view.ids = view.mixture.join(founder), view.ids + registry.identify(founder, view.ids)
+            view.found, view.ids = view.found.with_phase(founder), view.ids + registry.identify(founder, view.ids)
             view.believe(points, counts)
         yield 60 * len(points)
         if len(view.ids) > known:

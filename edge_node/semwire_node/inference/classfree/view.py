@@ -8,8 +8,8 @@ from semwire_node.arrays import Work, grown, slices
 from semwire_node.inference.bundle import Block
 from semwire_node.inference.classfree.evidence import TOP, Beliefs, beliefs_of
 from semwire_node.inference.classfree.greys import GreyTable, grey_table, positions
-from semwire_node.inference.classfree.picture import HALO, Picture, Scale
-from semwire_node.phases.counting import Mixture
+from semwire_node.inference.classfree.picture import Picture, Scale
+from semwire_node.phases.discovery import Found
 
 _SLICE_PIXELS = 4096
 
@@ -23,19 +23,9 @@ class ImageView:
 
     def load(self, image: np.ndarray, window: tuple[slice, slice]) -> Work:
         self.picture.load(image, self.scale, window)
-        for part in slices(self.around(window), _SLICE_PIXELS):
+        for part in slices(self.picture.around(window), _SLICE_PIXELS):
             self.features[part] = self._block(self.picture.prepare(part))[0]
             yield 3 * len(part)
-
-    def around(self, window: tuple[slice, slice]) -> np.ndarray:
-        """The scanned pixels whose features a window of the image bears on."""
-        scanned = self.picture.scanned
-        rows, columns = (
-            np.arange(max(0, span.start - HALO), min(side, span.stop + HALO), dtype=np.int32)
-            for span, side in zip(window, scanned.shape, strict=True)
-        )
-        pixels = (rows[:, None] * scanned.shape[1] + columns).ravel()
-        return pixels[scanned.ravel()[pixels]]
 
 
 def _no_beliefs() -> Beliefs:
@@ -44,9 +34,9 @@ def _no_beliefs() -> Beliefs:
 
 @dataclass
 class PhaseView:
-    """Phases are numbered by their row in `mixture` here; `ids` gives the run's id of each."""
+    """Phases are numbered by their row in `found.phases` here; `ids` gives the run's id of each."""
 
-    mixture: Mixture
+    found: Found
     ids: list[int]
     offset: tuple[int, int]
 
@@ -63,7 +53,7 @@ class PhaseView:
         self.raw, self.pooled = (
             Beliefs(grown(b.phases, rows), grown(b.chances, rows)) for b in (self.raw, self.pooled)
         )
-        beliefs = beliefs_of(self.mixture.posterior(counts)[0])
+        beliefs = beliefs_of(self.found.posterior(counts))
         for held in (self.raw, self.pooled):
             held.phases[points], held.chances[points] = beliefs
 

@@ -1,0 +1,1 @@
+"""Where to measure next, and how far the map can be trusted."""

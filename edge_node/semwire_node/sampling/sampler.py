@@ -1,0 +1,234 @@
+"""One field's expected gain from measuring each place, kept current, and the suggestions drawn from it.
+
+`survey` recomputes the gain in the blocks where the map or the points changed. `suggest` only reads it,
+so it answers at once, even while newer points are being worked in: until a survey has seen a point, it
+is treated like one that is outstanding. Positions here are in the image's frame, unless called beam ones.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+
+from semwire.limits import BLOCK
+from semwire.messages import Estimate
+from semwire.mirror import BlockMap
+from semwire_node.arrays import Work, slices
+from semwire_node.inference.bundle import SHIPPED, Bundle
+from semwire_node.inference.classfree.picture import Picture, Scale, estimate_scale
+from semwire_node.inference.inputs import FieldInputs
+from semwire_node.inference.model import Segmenter
+from semwire_node.sampling import survey
+from semwire_node.sampling.audit import Audit
+from semwire_node.sampling.selection import choose
+
+Gain = Callable[[np.ndarray], np.ndarray]
+"""(n, FEATURES) to how many pixels each measurement is expected to put right."""
+
+_SLICE_BLOCKS = 128
+_GLIMPSE_PIXELS = 6000
+# In pixels put right: the worth of a small grain far brighter than the rest, and of a pixel² with no point.
+_BRIGHT_GRAIN = 12.0
+_EXPLORE = 0.0008
+_RARITY_POWER = 0.15
+
+
+@cache
+def shipped_gain() -> Gain:
+    block = Bundle(SHIPPED / "gain", "cpu")["gain"]
+    return lambda features: block(features)[0]
+
+
+@dataclass(frozen=True)
+class Priorities:
+    classes: int
+    weights: Mapping[int, float]
+    background: frozenset[int]
+
+
+class Sampler:
+    def __init__(self, inputs: FieldInputs, published: BlockMap, gain: Gain) -> None:
+        self.audit = Audit()
+        self.measurements_seen = 0
+        self.expected_error = 1.0
+        """The map's own estimate, from its confidence."""
+        self._inputs, self._map, self._gain = inputs, published, gain
+        self._picture = Picture.empty(np.zeros(inputs.shape, np.bool_))
+        self._scale, self._scaled_pixels, self._new_pixels, self._bright = Scale(0, 1, 1), 0, 0, 0.0
+        self._windows_seen = self._points_seen = self._points_at_full_survey = 0
+        self._setting: object = None
+        self._seen = (-1, -1)
+        self._offset = (0, 0)
+        self.ground = survey.Ground(
+            published.labels, published.confidence, self._picture.smooth,
+            np.zeros(inputs.shape, np.bool_), np.zeros(inputs.shape, np.float32),
+        )  # fmt: skip
+        self._stale = np.ones(published.grid, np.bool_)
+        cells = self._stale.size * (BLOCK // survey.CELL) ** 2
+        self.pixels, self.gains = np.zeros(cells, np.int32), np.zeros(cells, np.float32)
+        self._outstanding: dict[int, float] = {}
+        """The time at which each suggested beam pixel may be suggested again."""
+        self._audits_owed = 0.0
+        self._rng = np.random.default_rng(inputs.shape)
+
+    @property
+    def sees_image_and_mask(self) -> bool:
+        return self._seen == (len(self._inputs.windows), self._inputs.masks)
+
+    def survey(
+        self,
+        segmenter: Segmenter,
+        changed: np.ndarray,
+        priorities: Priorities,
+        shown_as: np.ndarray | None,
+        measurements: int,
+    ) -> Work:
+        """Catch up with a map that reflects this many `measurements`, and whose `changed` blocks are new."""
+        graph, offset, windows = segmenter.graph, segmenter.offset, len(self._inputs.windows)
+        masks = self._inputs.masks
+        self._stale |= changed
+        if windows > self._windows_seen:
+            yield from self._load(self._inputs.windows[self._windows_seen : windows])
+        fresh = graph.yx[self._points_seen :]
+        self._stale[tuple(np.clip(fresh + offset, 0, np.array(graph.shape) - 1).T // BLOCK)] = True
+        setting = offset, priorities.weights, priorities.background, masks, windows
+        # Gains are relative to the field's typical spacing, so all are renewed as that shrinks.
+        if setting != self._setting or len(graph.yx) > 1.3 * self._points_at_full_survey:
+            self._allow(offset)
+            self._stale[:], self._points_at_full_survey = True, len(graph.yx)
+        blocks = np.argwhere(ndimage.maximum_filter(self._stale, 3))
+        self._stale[:] = False
+        for part in slices(blocks, 8 * _SLICE_BLOCKS):
+            survey.measure_spacing(part, self.ground.spacing, graph.nearest.points, graph.yx, offset)
+            yield 10 * len(part)
+        self._take_stock(priorities, len(graph.yx))
+        for part in slices(blocks, _SLICE_BLOCKS):
+            cells, pixels = survey.pick_candidates(part, self.ground, self._bright)
+            gains = np.zeros(len(cells), np.float32)
+            if (pixels >= 0).any():
+                gains[pixels >= 0] = self._worth(pixels[pixels >= 0])
+            self.pixels[cells], self.gains[cells] = pixels, gains
+            yield 60 * len(part)
+        beam = (fresh[:, 0] * graph.shape[1] + fresh[:, 1]).tolist()
+        for point, pixel in enumerate(beam, self._points_seen):
+            self._outstanding.pop(pixel, None)
+            if self.audit.awaits(pixel):
+                self.audit.judge(pixel, segmenter.own_label(point), shown_as)
+        self._setting, self._offset, self._windows_seen = setting, offset, windows
+        self._seen = windows, masks
+        self._points_seen, self.measurements_seen = len(graph.yx), measurements
+
+    def estimate(self) -> Estimate | None:
+        return self.audit.estimate(self.expected_error)
+
+    def suggest(self, count: int, audit_share: float, now_s: float, expire_s: float) -> np.ndarray:
+        """Up to `count` beam positions, fewer only if the field has no more."""
+        height, width = self._inputs.shape
+        shift = self._offset[0] * width + self._offset[1]
+        measured = self._inputs.point_at.ravel()
+        for pixel in [pixel for pixel, end_s in self._outstanding.items() if end_s <= now_s and measured[pixel] < 0]:
+            del self._outstanding[pixel]
+            self.audit.forget(pixel)
+        unseen = self._inputs.yx[self._points_seen :]
+        taken = np.union1d(np.fromiter(self._outstanding, int), unseen[:, 0] * width + unseen[:, 1]) + shift
+        taken = taken[(taken >= 0) & (taken < height * width)]
+        self._audits_owed += count * audit_share * (self._points_seen > 0)
+        audits = self._at_random(min(int(self._audits_owed), count), taken, shift)
+        self._audits_owed %= 1
+        for pixel in audits.tolist():
+            label = int(self._map.labels[divmod(pixel, width)])
+            self.audit.ask(pixel - shift, label, self.expected_error, self._points_seen)
+        taken = np.concatenate([taken, audits])
+        best = self._best(count - len(audits), taken, shift)
+        rest = self._at_random(count - len(audits) - len(best), np.concatenate([taken, best]), shift)
+        # Audits are spread through the batch, so that cutting it short keeps their share.
+        places = np.linspace(0, len(best), len(audits) + 2)[1:-1].astype(int)
+        beam = np.concatenate([np.insert(best, places, audits), rest]) - shift
+        self._outstanding |= dict.fromkeys(beam.tolist(), now_s + expire_s)
+        return np.stack(np.divmod(beam, width), axis=1).astype(np.int32)
+
+    def features(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return survey.describe(
+            pixels, self.ground, self._rarity, self._typical_px, self.expected_error, self._scale.spread
+        )
+
+    def _load(self, windows: list[tuple[slice, slice]]) -> Work:
+        picture, image = self._picture, self._inputs.image
+        for window in windows:
+            picture.scanned[window] = True
+            self._new_pixels += picture.scanned[window].size
+        if rescaled := self._new_pixels > self._scaled_pixels / 4:
+            self._scale = estimate_scale(image, picture.scanned)
+            self._scaled_pixels, self._new_pixels = int(picture.scanned.sum()), 0
+            windows = [(slice(0, image.shape[0]), slice(0, image.shape[1]))]
+        for window in windows:
+            picture.load(image, self._scale, window)
+            for part in slices(picture.around(window), 8192):
+                picture.prepare(part)
+                yield len(part)
+        if rescaled:
+            grey = picture.smooth[picture.scanned]
+            self._bright = float(np.percentile(grey[:: 1 + len(grey) // 50_000], 90)) + 6
+
+    def _allow(self, offset: tuple[int, int]) -> None:
+        """The user's mask is in the image's frame; a pixel must also be one that the beam can be sent to."""
+        allowed, (height, width) = self.ground.allowed, self._inputs.shape
+        reachable = np.s_[max(0, offset[0]) : max(0, height + offset[0]), max(0, offset[1]) : max(0, width + offset[1])]
+        allowed[:] = False
+        allowed[reachable] = self._picture.scanned[reachable]
+        if self._inputs.mask is not None:
+            allowed &= self._inputs.mask
+        self._allowed = np.flatnonzero(allowed).astype(np.int32)
+        self._glimpse = np.divmod(
+            np.sort(self._rng.choice(self._allowed, _GLIMPSE_PIXELS * bool(allowed.any()))), width
+        )
+
+    def _take_stock(self, priorities: Priorities, points: int) -> None:
+        """Field-wide figures, from a fixed sample of the allowed pixels."""
+        labels, confidence = self._map.labels[self._glimpse], self._map.confidence[self._glimpse]
+        self.expected_error = float(1 - confidence.mean() / 255 + 0.002) if len(labels) else 1.0
+        self._typical_px = min((len(self._allowed) / (points + 1)) ** 0.5 + 1, 60.0)
+        # Label -1 indexes the last entry.
+        shares = np.bincount(labels[labels >= 0], minlength=priorities.classes + 1) / max(len(labels), 1) + 0.002
+        self._rarity = np.zeros(len(shares), np.float32)
+        self._weights = np.ones(len(shares), np.float32)
+        self._explored = np.ones(len(shares), np.float32)
+        known = slice(0, priorities.classes)
+        self._rarity[known] = -np.log(shares[known]) / 6
+        self._weights[known] = (5 * shares[known]) ** -_RARITY_POWER
+        self._weights[list(priorities.weights)] *= np.array(list(priorities.weights.values()), np.float32)
+        self._explored[list(priorities.background)] = 0
+
+    def _worth(self, pixels: np.ndarray) -> np.ndarray:
+        features, standout = self.features(pixels)
+        at = np.divmod(pixels, self._inputs.shape[1])
+        labels, spacing = self._map.labels[at], self.ground.spacing[at]
+        # With no map yet there is nothing to put right, and points just spread out.
+        gain = np.where(labels >= 0, self._gain(features), 0)
+        # A dark mineral looks like resin, so background is skipped only near points that have confirmed it.
+        confirmed = (self._explored[labels] == 0) & (spacing < 2 * self._typical_px) & (features[:, 0] < 0.1)
+        gain = np.where(confirmed, 1e-3, 1) * (gain + _EXPLORE * spacing**2) * self._weights[labels]
+        bright = np.clip((self.ground.grey[at] - self._bright) / (0.3 * self._scale.spread + 6), 0, 2)
+        return gain + _BRIGHT_GRAIN * bright * np.minimum(standout / (0.25 * self._scale.spread + 6), 1) ** 2
+
+    def _best(self, count: int, taken: np.ndarray, shift: int) -> np.ndarray:
+        radius_px = float(np.clip((len(self._allowed) / (self._points_seen + len(taken) + count + 1)) ** 0.5, 3, 400))
+        # Only so many cells can be pushed down by the points of this batch and those outstanding.
+        enough = int(200 + (count + len(taken)) * (2 + 3 * (radius_px / survey.CELL) ** 2))
+        floor = np.partition(self.gains, -enough)[-enough] if enough < len(self.gains) else 0
+        cells = np.flatnonzero((self.gains >= floor) & (self.gains > 0))
+        cells = cells[self._inputs.point_at.ravel()[self.pixels[cells] - shift] < 0]
+        return choose(self.pixels[cells], self.gains[cells], taken.astype(np.int32), count, self.ground.grey, radius_px)
+
+    def _at_random(self, count: int, taken: np.ndarray, shift: int) -> np.ndarray:
+        """Up to `count` free pixels, drawn uniformly."""
+        pixels, draws = self._allowed[:0], 4 * count
+        while len(pixels) < count:
+            pixels = self._rng.choice(self._allowed, min(draws, len(self._allowed)), replace=False)
+            pixels = pixels[(self._inputs.point_at.ravel()[pixels - shift] < 0) & ~np.isin(pixels, taken)]
+            if draws >= len(self._allowed):
+                break
+            draws *= 8
+        return pixels[:count]

@@ -1,0 +1,137 @@
+"""The sampler's gain: how many pixels one more point will put right.
+
+It is learned by trying. The shipped class-free model maps a scene; a few probes, far apart, are
+measured; and each is credited with the change in correct pixels around it.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from tqdm import trange
+
+from semwire_exporter.classfree.network import as_tensors
+from semwire_exporter.classfree.scenes import WINDOWS, Scene, Scenes, made_up_counts
+from semwire_exporter.config import Config
+from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
+from semwire_exporter.task import Task
+from semwire_node.engine import Engine
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.manifest import GainNetwork, Manifest
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.specimen import Specimen
+from semwire_node.sampling.survey import FEATURES
+
+_SIDE = 200
+_MOST_POINTS = 0.05
+
+Sample = tuple[np.ndarray, np.ndarray]
+
+
+class Gain(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(FEATURES, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features).reshape(-1).clamp(-8, 7).exp()
+
+
+class Network(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gain = Gain()
+
+    def forward(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        features, gained = as_tensors(self, *sample)
+        return self.gain(features), gained
+
+
+def _rough_gain(features: np.ndarray) -> np.ndarray:
+    """Doubt times area: enough to lead the scenes through states like those the learned gain will meet."""
+    return (features[:, 0] + features[:, 19] ** 2 + features[:, 25] ** 2) / features[:, 9]
+
+
+def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sample]:
+    grey, labels = scene
+    truth = np.unique(labels, return_inverse=True)[1]
+    channels = tuple(f"window {i}" for i in range(WINDOWS))
+    specimen = Specimen(
+        "scene", grey.astype(np.float32), channels, made_up_counts(truth, (100, 2000), rng)[1], offset=(0, 0)
+    )
+    local = LocalField(Engine(bundle, gain=_rough_gain), specimen)
+    field, samples = local.field, []
+    local.measure_adaptively(60, rng)
+    while (points := len(field.inputs.yx)) < _MOST_POINTS * labels.size:
+        before = local.result().labels
+        assert field.sampler is not None
+        # One probe in each of some squares, drawn more often where gain is likely, and never two side by side.
+        reach = int(1.3 * (labels.size / points) ** 0.5) + 2
+        pixels, odds = field.sampler.pixels, field.sampler.gains
+        order = np.argsort(-np.log(odds + 1e-12) - rng.gumbel(size=len(odds)) * rng.uniform(0.2, 1))
+        free, probes = np.ones(labels.shape, bool), []
+        for pixel in pixels[order[odds[order] > 0]][:600].tolist():
+            y, x = divmod(pixel, labels.shape[1])
+            if free[y, x] and len(probes) < 0.12 * points:
+                free[max(0, y - reach) : y + reach, max(0, x - reach) : x + reach] = False
+                probes.append(pixel)
+        if not probes:
+            break
+        features = field.sampler.features(np.array(probes, np.int32))[0]
+        yx = np.stack(np.divmod(probes, labels.shape[1]), axis=1)
+        local.measure(yx, rng)
+        after = local.result(refreshed=False).labels
+        pairs = np.stack([before, after]).astype(int) * (truth.max() + 1) + truth
+        votes = np.bincount(pairs.ravel(), minlength=(max(before.max(), after.max()) + 1) * (truth.max() + 1))
+        meaning = votes.reshape(-1, truth.max() + 1).argmax(axis=1)
+        change = ((meaning[after] == truth).astype(int) - (meaning[before] == truth)) * (labels >= 0)
+        owner = np.full(labels.shape, -1)
+        owner[yx[:, 0], yx[:, 1]] = np.arange(len(yx))
+        away, nearest = ndimage.distance_transform_edt(owner < 0, return_indices=True)
+        gained = np.bincount(owner[tuple(nearest)].ravel(), (change * (away < 2 * reach)).ravel(), len(yx))
+        samples.append((features, gained.astype(np.float32)))
+    return samples
+
+
+class Probes(Task):
+    def __init__(self, config: Config, folder: Path) -> None:
+        scenes, bundle = Scenes(config, folder), Bundle("class-free")
+        count = config.simulated.specimens if config.simulated else 100
+        self._size, self._held_out, kept = config.training.crop_px**2, [], []
+        for number in trange(count, desc="probing scenes", disable=None):
+            rng, held_out = np.random.default_rng([config.seed, number, 2]), number % 8 == 1
+            (self._held_out if held_out else kept).extend(_probe(bundle, scenes.draw(_SIDE, held_out, rng), rng))
+        self._features, self._gained = map(np.concatenate, zip(*kept, strict=True))
+
+    def network(self) -> Network:
+        return Network()
+
+    def draw(self, step: int, rng: np.random.Generator) -> Sample:
+        rows = rng.integers(len(self._gained), size=self._size)
+        return self._features[rows], self._gained[rows]
+
+    def validation(self) -> list[Sample]:
+        features, gained = map(np.concatenate, zip(*self._held_out, strict=True))
+        return [(features, gained)]
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        """Least where the output is the mean gain, like a Poisson loss, but bounded though gains can be negative."""
+        return (outputs - (answers + 1) * (outputs + 1).log()).sum()
+
+    def errors(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        """The share of all gain that lies outside the best-ranked fifth of the probes."""
+        best = outputs.argsort(descending=True)[: len(outputs) // 5]
+        return 1 - answers[best].sum(dim=0, keepdim=True) / answers.sum()
+
+
+@torch.no_grad()
+def convert_gain(network: Network, out: Path, name: str, trained_on: str) -> float:
+    features = torch.rand(500, FEATURES, generator=torch.Generator().manual_seed(0))
+
+    def verify(bundle: Bundle) -> float:
+        return check_difference(bundle["gain"](features.numpy())[0], network.gain(features).numpy())
+
+    manifest = Manifest(name=name, trained_on=trained_on, network=GainNetwork())
+    return write_bundle(out, manifest, {"gain": export_module(network.gain, features)}, verify)
