@@ -48,3 +48,13 @@ def complete(work: Generator[int, None, T]) -> T:
             next(work)
         except StopIteration as end:
             return end.value
+
+
+def spend(work: Work, budget: int) -> tuple[int, bool]:
+    """Advance it until about `budget` is spent; returns what was, and whether the work is finished."""
+    spent = 0
+    for cost in work:
+        spent += cost
+        if spent >= budget:
+            return spent, False
+    return spent, True

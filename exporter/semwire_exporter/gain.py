@@ -62,7 +62,7 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
         "scene", grey.astype(np.float32), channels, made_up_counts(truth, (100, 2000), rng)[1], offset=(0, 0)
     )
     local = LocalField(Engine(bundle, gain=_rough_gain), specimen)
-    field, samples = local.field, []
+    field, samples = local.field.wake(), []
     local.measure_adaptively(60, rng)
     while (points := len(field.inputs.yx)) < _MOST_POINTS * labels.size:
         before = local.result().labels
@@ -71,7 +71,7 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
         reach = int(1.3 * (labels.size / points) ** 0.5) + 2
         pixels, odds = field.sampler.pixels, field.sampler.gains
         order = np.argsort(-np.log(odds + 1e-12) - rng.gumbel(size=len(odds)) * rng.uniform(0.2, 1))
-        free, probes = np.ones(labels.shape, bool), []
+        free, probes = np.ones(labels.shape, bool), list[int]()
         for pixel in pixels[order[odds[order] > 0]][:600].tolist():
             y, x = divmod(pixel, labels.shape[1])
             if free[y, x] and len(probes) < 0.12 * points:
@@ -99,7 +99,7 @@ class Probes(Task):
     def __init__(self, config: Config, folder: Path) -> None:
         scenes, bundle = Scenes(config, folder), Bundle("class-free")
         count = config.simulated.specimens if config.simulated else 100
-        self._size, self._held_out, kept = config.training.crop_px**2, [], []
+        self._size, self._held_out, kept = config.training.crop_px**2, list[Sample](), list[Sample]()
         for number in trange(count, desc="probing scenes", disable=None):
             rng, held_out = np.random.default_rng([config.seed, number, 2]), number % 8 == 1
             (self._held_out if held_out else kept).extend(_probe(bundle, scenes.draw(_SIDE, held_out, rng), rng))

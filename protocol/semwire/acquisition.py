@@ -61,11 +61,12 @@ def _finer_grids(shape: tuple[int, int]) -> Iterator[tuple[int, int]]:
     """Every pixel once, in an order that is an even grid wherever it is cut off."""
     bits = (max(shape) - 1).bit_length()
     for start in range(0, 4**bits, 4096):
-        index, y, x = np.arange(start, min(start + 4096, 4**bits)), 0, 0
+        index = np.arange(start, min(start + 4096, 4**bits))
+        y = x = np.zeros_like(index)
         for bit in range(bits):
             low, high = index >> 2 * bit & 1, index >> 2 * bit + 1 & 1
             y, x = y << 1 | low, x << 1 | low ^ high
-        yx = np.broadcast_to(np.stack([y, x], axis=-1), (len(index), 2))
+        yx = np.stack([y, x], axis=1)
         yield from map(tuple, yx[(yx < shape).all(axis=1)].tolist())
 
 

@@ -144,3 +144,11 @@ def check_suggest(query: Suggest) -> None:
     if not 0 <= query.audit_share <= 1:
         raise InputError("bad_value", f"audit_share is {query.audit_share}; it must lie from 0 to 1")
     _check_positive("expire_s", query.expire_s)
+
+
+def check_mask(field: OpenField, bits: np.ndarray) -> None:
+    pixels = field.shape[0] * field.shape[1]
+    if bits.dtype != np.uint8 or bits.shape != (-(-pixels // 8),):
+        raise InputError(
+            "bad_shape", f"the mask is {bits.dtype} {bits.shape}; it needs a bit for each of {pixels} pixels"
+        )

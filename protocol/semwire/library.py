@@ -1,13 +1,12 @@
 """A run's phases with their spectra, and the file that keeps them for a later run."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from semwire.messages import Phase, StartRun
+from semwire.messages import Phase, Phases, StartRun
 
 FORMAT = "semwire-library"
 FORMAT_VERSION = 1
@@ -22,7 +21,8 @@ class PhaseSpectrum:
     """Their counts summed, on the run's channels."""
 
 
-def write_library(path: Path, start: StartRun, phases: Sequence[PhaseSpectrum]) -> None:
+def write_library(path: Path, start: StartRun, phases: Phases) -> None:
+    by_id = {phase.id: phase for phase in phases.classes}
     library = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -31,13 +31,12 @@ def write_library(path: Path, start: StartRun, phases: Sequence[PhaseSpectrum]) 
         "channels": start.channels,
         "phases": [
             {
-                "name": entry.phase.name,
-                "color": entry.phase.color,
-                "background": entry.phase.status == "background",
-                "counts": entry.spectrum.round().astype(np.int64).tolist(),
+                "name": by_id[key].name,
+                "color": by_id[key].color,
+                "background": by_id[key].status == "background",
+                "counts": counts.round().astype(np.int64).tolist(),
             }
-            for entry in phases
-            if entry.points
+            for key, counts in zip(phases.reference_ids.tolist(), phases.references, strict=True)
         ],
     }
     draft = path.with_name(path.name + ".part")

@@ -8,6 +8,7 @@ import zmq
 
 from semwire.codec import decode_reply
 from semwire.errors import InputError, WorkerTimeout
+from semwire.keys import Key
 from semwire.messages import Reply
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
@@ -16,16 +17,21 @@ QUIET_S = 1.0
 
 
 class Link:
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, endpoint: str, key: Key | None = None) -> None:
+        self._key = key
         self.endpoint = endpoint
         self.refs = itertools.count(1)
         self._heard_at: float | None = None
-        self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket = zmq.Socket(zmq.Context.instance(), zmq.DEALER)
         self._socket.linger = 100
         self._socket.reconnect_ivl = 20
         self._socket.reconnect_ivl_max = 500
         # The write window bounds what is queued. A high-water mark would only block or drop.
         self._socket.sndhwm = self._socket.rcvhwm = 0
+        self._socket.ipv6 = "[" in endpoint
+        if key:
+            self._socket.curve_publickey, self._socket.curve_secretkey = key.public.encode(), key.secret.encode()
+            self._socket.curve_serverkey = key.worker.encode()
         try:
             self._socket.connect(endpoint)
         except zmq.ZMQError as error:
@@ -44,7 +50,7 @@ class Link:
         return math.inf if self._heard_at is None else time.monotonic() - self._heard_at
 
     def twin(self) -> "Link":
-        return Link(self.endpoint)
+        return Link(self.endpoint, self._key)
 
     def send(self, frame: bytes) -> None:
         self._check_open()
@@ -59,7 +65,7 @@ class Link:
 
     def timeout(self, waited_for: str, timeout_s: float) -> WorkerTimeout:
         if self._heard_at is None:
-            seen = "it has never answered; start one with `semwire serve`, or check the endpoint"
+            seen = "it has never answered; start one with `semwire serve`, or check the endpoint and the key"
         elif (silent_s := self.silent_s) < 2 * QUIET_S:
             seen = f"it last answered {silent_s:.1f} s ago, so it may be busy; raise timeout_s"
         else:

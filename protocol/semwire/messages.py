@@ -62,6 +62,33 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class FieldInfo:
+    name: str
+    shape: tuple[int, int]
+    origin: tuple[int, int]
+    state: str
+    points: int
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    name: str
+    pixel_um: float
+    channels: Channels
+    kind: str
+    beam_kv: float | None
+    offset: tuple[int, int] | None
+    model: str
+    library: str
+    version: str
+    """With `model` and `library`: what the worker ran when the run was started."""
+    field_count: int
+    open_fields: int
+    points: int
+    fields: tuple[FieldInfo, ...] = ()
+
+
+@dataclass(frozen=True)
 class Request:
     """A message from a client."""
 
@@ -82,6 +109,11 @@ class StartRun(Write):
     kind: str = "counts"
     beam_kv: float | None = None
     offset: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class DeleteRun(Write):
+    run: str
 
 
 @dataclass(frozen=True)
@@ -178,9 +210,28 @@ class GetPhases(Query):
 
 
 @dataclass(frozen=True)
+class GetInputs(Query):
+    run: str
+    field: str
+    after: int = 0
+    only: str | None = None
+
+
+@dataclass(frozen=True)
+class ListRuns(Query):
+    run: str | None = None
+
+
+@dataclass(frozen=True)
+class GetStatus(Query):
+    pass
+
+
+@dataclass(frozen=True)
 class Subscribe(Query):
     run: str | None = None
     field: str | None = None
+    archive: bool = True
 
 
 @dataclass(frozen=True)
@@ -226,6 +277,7 @@ class Welcome(Answer):
     journal: str
     model: str
     provider: str
+    read_only: bool
     window_messages: int
     window_bytes: int
 
@@ -245,10 +297,29 @@ class Suggestions(Answer):
 
 
 @dataclass(frozen=True)
+class Inputs(Answer):
+    last: int
+    sizes: np.ndarray
+    frames: np.ndarray
+
+
+@dataclass(frozen=True)
+class Runs(Answer):
+    runs: tuple[RunInfo, ...]
+
+
+@dataclass(frozen=True)
+class Status(Answer):
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Phases(Answer):
     classes: tuple[Phase, ...]
     points: np.ndarray
     spectra: np.ndarray
+    references: np.ndarray
+    reference_ids: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -266,6 +337,7 @@ class Change(Answer):
     revision: int
     state: str
     points: int
+    tiles: int
     reflects: dict[str, int]
     blocks: np.ndarray
     labels: np.ndarray
@@ -277,22 +349,7 @@ class Change(Answer):
 
 
 REQUESTS = (
-    Hello,
-    Ping,
-    StartRun,
-    OpenField,
-    AddTile,
-    AddPoints,
-    SetMask,
-    CloseField,
-    RenamePhase,
-    MergePhases,
-    SetWeight,
-    GetResult,
-    Suggest,
-    GetPhases,
-    Subscribe,
-    Credit,
-    Unsubscribe,
-)
-REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Change)
+    Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SetWeight, OpenField, AddTile, AddPoints, SetMask,
+    CloseField, GetResult, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
+)  # fmt: skip
+REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change)

@@ -26,7 +26,7 @@ class Result:
     field: str
     revision: int
     state: str
-    """`open`, `closed` or `failed`; `error` says why it failed."""
+    """`open`, `closed`, `deleted` or `failed`; `error` says why it failed."""
     labels: np.ndarray
     """(h, w) int16 keys of `classes`; -1 means no evidence yet."""
     measured: np.ndarray
@@ -36,6 +36,7 @@ class Result:
     """Bounds what differs from the previous result of this field."""
     points: int
     """How many point measurements the map reflects, repeats included."""
+    tiles: int
     reflects: dict[str, int]
     """For each client that wrote to the field, its last write that the map reflects."""
     origin: tuple[int, int]
@@ -110,6 +111,7 @@ class Mirror:
             classes=dict(self._classes),
             region=Region(_span(rows, change.shape[0]), _span(columns, change.shape[1])),
             points=change.points,
+            tiles=change.tiles,
             reflects=change.reflects,
             origin=change.origin,
             pixel_um=change.pixel_um,

@@ -35,6 +35,8 @@ class Session:
         self._refusals: deque[SemwireError] = deque()
         self._asked: Query | None = None
         self._answer: Answer | Refusal | None = None
+        self._disk_full = False
+        self._refused_now: Refusal | None = None
         self._probe, self._active_at = 0, time.monotonic()
         try:
             self.welcome: Welcome = self.ask(Hello(next(self.link.refs), VERSION), "a greeting")
@@ -110,7 +112,7 @@ class Session:
 
     def _worker_lags(self, frame: bytes) -> bool:
         silent = bool(self._unacked) and self.link.silent_s > QUIET_S
-        return silent or not self._has_room(len(frame))
+        return silent or self._disk_full or not self._has_room(len(frame))
 
     def _has_room(self, size: int) -> bool:
         return not self._unacked or (
@@ -145,8 +147,11 @@ class Session:
 
     def _wait(self, done: Callable[[], bool], what: str, timeout_s: float | None = None) -> None:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
-        if not self._poll(done, timeout_s):
+        self._refused_now = None
+        if not self._poll(lambda: done() or bool(self._refused_now), timeout_s):
             raise self.link.timeout(what, timeout_s)
+        if self._refused_now and not done():  # the write stays, and is offered again at every ping
+            raise from_wire(self._refused_now.code, self._refused_now.message)
 
     def _poll(self, done: Callable[[], bool], wait_s: float) -> bool:
         deadline = time.monotonic() + wait_s
@@ -166,7 +171,12 @@ class Session:
     def _handle(self, reply: Reply) -> None:
         if isinstance(reply, Pong):
             self._resend(reply)
+        elif isinstance(reply, Refusal) and reply.code == "disk_full" and reply.seq in self._unacked:
+            if self.never_wait and not self._disk_full:
+                warnings.warn(f"{reply.message}; it is being spooled", stacklevel=7)
+            self._disk_full, self._refused_now = True, reply
         elif isinstance(reply, Ack | Refusal) and reply.seq in self._unacked:
+            self._disk_full, self._refused_now = False, None
             self._unacked_bytes -= len(self._unacked.pop(reply.seq))
             if isinstance(reply, Refusal):
                 self._refusals.append(from_wire(reply.code, reply.message))

@@ -3,10 +3,12 @@
 import math
 import time
 from collections import defaultdict
+from os import PathLike
 from typing import Self
 
 from semwire.codec import encode
 from semwire.errors import from_wire
+from semwire.keys import Key
 from semwire.link import DEFAULT_ENDPOINT, QUIET_S, Link
 from semwire.messages import Change, Credit, Ping, Pong, Refusal, Reply, Subscribe, Unsubscribe
 from semwire.mirror import Mirror, Result
@@ -17,19 +19,22 @@ def subscribe(
     *,
     run: str | None = None,
     field: str | None = None,
+    archive: bool = True,
+    key: str | PathLike[str] | None = None,
     timeout_s: float = 60.0,
 ) -> "Subscription":
     """Iterate over the current map of each matching field, then over every change, merged if you lag.
 
+    Without `archive`, stored fields that are not being worked on come only if they change.
     An idle worker is waited for without end. One that is silent for `timeout_s` raises `WorkerTimeout`.
     """
-    return Subscription(Link(endpoint), run, field, timeout_s)
+    return Subscription(Link(endpoint, Key.read(key) if key else None), run, field, archive, timeout_s)
 
 
 class Subscription:
-    def __init__(self, link: Link, run: str | None, field: str | None, timeout_s: float) -> None:
+    def __init__(self, link: Link, run: str | None, field: str | None, archive: bool, timeout_s: float) -> None:
         self._link = link
-        self._filter = run, field
+        self._filter = run, field, archive
         self._timeout_s = timeout_s
         self._silent_s = 0.0
         self._pinged_at = time.monotonic()
@@ -74,7 +79,10 @@ class Subscription:
                 return None
             self._number = reply.number
             self._link.send(encode(Credit(self._ref, self._number)))
-            return self._mirrors[reply.run, reply.field].apply(reply)
+            update = self._mirrors[reply.run, reply.field].apply(reply)
+            if update.state != "open":  # it comes whole if it changes again, so a night's fields do not pile up here
+                del self._mirrors[reply.run, reply.field]
+            return update
         # A reconnect or a restart leaves the worker without our subscription.
         if isinstance(reply, Pong) and reply.ref > self._ref and reply.subscription != self._ref:
             self._start_over()

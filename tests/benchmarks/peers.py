@@ -66,7 +66,7 @@ class Scene:
 
     def agreement(self, engine, pixels, labels):
         height, width = self.specimen.shape
-        ours = engine.field("run", "field").map.labels[:height, :width].ravel()
+        ours = engine.field("run", "field").live.map.labels[:height, :width].ravel()
         return np.mean(ours[pixels] == labels.numpy())
 
 

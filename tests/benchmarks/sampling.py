@@ -46,7 +46,7 @@ def bright_grains(report, data):
         field = LocalField(Engine(Bundle("class-free")), rock)
         field.measure_adaptively(round(0.02 * rock.labels.size), np.random.default_rng(seed))
         result = field.close()
-        names = class_names(rock, result, field.field.inputs.yx)
+        names = class_names(rock, result, field.yx)
         for name in Recipe().rare:
             grains, count = ndimage.label(rock.labels == rock.classes.index(name), np.ones((3, 3)))
             for grain in (grains == number for number in range(1, count + 1)):
@@ -59,7 +59,7 @@ def bright_grains(report, data):
 
 def full_eds_map(field, specimen, rng):
     """Every pixel's own spectrum, judged against the phases that the field has now."""
-    view, bins = field.field.segmenter._view, field.field.segmenter._model.bins
+    view, bins = field.field.live.segmenter._view, field.field.live.segmenter._model.bins
     rows = np.array_split(np.argwhere(np.ones(specimen.shape, bool)), 1 + specimen.labels.size // 5000)
     found = [view.found.posterior(tempered(bins.apply(specimen.measure(yx, rng)))).argmax(axis=1) for yx in rows]
     return np.array(view.ids)[np.concatenate(found)].reshape(specimen.shape)
@@ -81,11 +81,11 @@ def audits(report, data):
     for seed, specimen in enumerate(specimens):
         rng, field = np.random.default_rng(seed), LocalField(Engine(Bundle("class-free")), specimen)
         field.suggest(0)
-        field.field.sampler._rng = rng
-        while not (estimate := field.field.sampler.estimate()) or estimate.audits < 300:
+        field.field.live.sampler._rng = rng
+        while not (estimate := field.field.live.sampler.estimate()) or estimate.audits < 300:
             field.measure(field.suggest(100), rng)
         result = field.result()
-        estimate = field.field.sampler.estimate()
+        estimate = field.field.live.sampler.estimate()
         error = np.mean(in_label_frame(result.labels, result.offset) != full_eds_map(field, specimen, rng))
         held.append(estimate.low <= error <= estimate.high)
         halves.append(100 * (estimate.high - estimate.low) / 2)
@@ -126,8 +126,8 @@ def against_gpcam(report, data):
         field.measure_adaptively(points - 50, rng)
         yx = field.suggest(50)
         ours_s = timed(lambda yx=yx: (field.measure(yx, rng), field.suggest(50)))[0]
-        x = field.field.inputs.yx.astype(float)
-        y = rock.image[tuple(field.field.inputs.yx.T)] / 65535
+        x = field.yx.astype(float)
+        y = rock.image[tuple(field.yx.T)] / 65535
         with warnings.catch_warnings(action="ignore"):
             peer = GPOptimizer(x[:-50], y[:-50], init_hyperparameters=np.array([y.var(), 20.0, 20.0]))
             bounds = np.array([[0.0, 499], [0, 499]])

@@ -103,7 +103,7 @@ def test_an_update_gives_what_voting_everywhere_would(default_bundle):
         engine.apply(AddPoints(*AT, YX[rows], COUNTS[rows]))
         before = current(engine)
     field = engine.field("run", "A1")
-    field.segmenter.refresh = field.segmenter.sweep()
+    field.live.segmenter.refresh = field.live.segmenter.sweep()
     while field.busy:
         field.advance(10_000)
     np.testing.assert_allclose(current(engine).confidence, before.confidence, atol=1.1 / 255)
@@ -142,7 +142,8 @@ def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bun
     )
     first, second = mapped(engine, ROCK), mapped(engine, other)
     ids = [{name: key for key, name in class_names(s, r, YX).items()} for s, r in ((ROCK, first), (other, second))]
-    assert ids[0].items() < ids[1].items()
+    assert all(ids[1].get(name, key) == key for name, key in ids[0].items())
+    assert set(second.classes) - set(first.classes) == {ids[1]["Rutile"]}
     assert all(second.classes[key].color == phase.color for key, phase in first.classes.items())
 
     quartz, albite = ids[0]["Quartz"], ids[0]["Albite"]

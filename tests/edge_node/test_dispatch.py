@@ -3,20 +3,33 @@
 import numpy as np
 import pytest
 
+from semwire import InputError
 from semwire import messages as m
+from semwire.codec import encode
 from semwire.mirror import Mirror
 from semwire_node.engine import Engine
-from semwire_node.worker.dispatch import Dispatcher
+from semwire_node.worker.config import Limits
+from semwire_node.worker.dispatch import Arrival, Dispatcher
+from semwire_node.worker.journal import Journal
 from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX
 
 
 def exchange(dispatcher, peer, *requests):
-    for request in requests:
-        dispatcher.handle(peer, request)
-    dispatcher.advance(1 << 60)
+    dispatcher.handle([Arrival(peer, request, encode(request)) for request in requests])
+    replies = dispatcher.take_replies(0.0)
     while dispatcher.engine.busy:
         dispatcher.advance(1 << 60)
-    return [reply for _, reply in dispatcher.take_replies(0.0)]
+        replies += dispatcher.take_replies(0.0)
+    return [reply for _, reply in replies + dispatcher.subscribers.take_changes()]
+
+
+def started(bundle, folder, library=None, room=None, **limits):
+    journal = Journal(folder)
+    try:
+        return Dispatcher(Engine(bundle, library, store=journal, room=room), journal, Limits(**limits))
+    except InputError:
+        journal.close()
+        raise
 
 
 def point(seq, row=0):
@@ -24,8 +37,8 @@ def point(seq, row=0):
 
 
 @pytest.fixture
-def dispatcher(demo_bundle):
-    dispatcher = Dispatcher(Engine(demo_bundle))
+def dispatcher(demo_bundle, tmp_path):
+    dispatcher = started(demo_bundle, tmp_path)
     exchange(
         dispatcher,
         b"writer",
@@ -65,7 +78,7 @@ def test_a_stalled_subscriber_gets_two_changes_and_then_one_merged(dispatcher):
 def test_a_change_holds_only_nearby_blocks(dispatcher):
     exchange(dispatcher, b"writer", m.AddPoints("c", 4, "run", "A1", YX, COUNTS))
     (snapshot,) = exchange(dispatcher, b"viewer", m.Subscribe(1))
-    _, change = exchange(dispatcher, b"writer", point(5))
+    _, change = exchange(dispatcher, b"writer", m.AddPoints("c", 5, "run", "A1", YX[:1] + 1, COUNTS[:1]))
     assert len(snapshot.blocks) == 20 and change.blocks.max() <= 1 and change.classes is None
 
 

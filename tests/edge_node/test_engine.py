@@ -93,7 +93,7 @@ def test_one_point_labels_a_large_field_in_bounded_steps(demo_bundle):
     engine.apply(AddPoints(*AT, YX[:1], COUNTS[:1]))
     for _ in range(20):
         engine.advance(10_000)
-    assert engine.field("run", "A1").revision == 1
+    assert engine.field("run", "A1").record.published.writes == 0
     assert (result(engine).labels >= 0).all()
 
 
@@ -107,7 +107,7 @@ def test_a_closed_field_takes_no_more_input(demo_bundle):
 
 def test_a_failure_stays_in_its_field(demo_bundle):
     engine = filled(demo_bundle)
-    engine.field("run", "A1").inputs.take_batch = lambda: 1 / 0
+    engine.field("run", "A1").live.inputs.take_batch = lambda: 1 / 0
     other = ("client", 1, "run", "B2")
     engine.apply(OpenField(*other, (8, 8)))
     engine.apply(AddTile(*other, (0, 0), SPECIMEN.image[:8, :8]))

@@ -84,7 +84,7 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
         nodes = joint_features(torch.tensor(3 * (image.reshape(-1, image_channels) - 0.5)), points)
         pixels = np.flatnonzero(scanned)
         expected = run_layers(layers, nodes, torch.tensor(edges), torch.tensor(lengths))[pixels]
-        np.testing.assert_allclose(field.segmenter.logits(pixels), expected, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(field.live.segmenter.logits(pixels), expected, atol=1e-4, rtol=0)
 
         result = mirror.apply(field.change(mirror.revision))
         linked = np.isin(pixels, edges[1, edges[0] >= scanned.size])

@@ -30,12 +30,12 @@ def test_the_demo_runs_without_torch(tmp_path):
 
 
 def test_replay_writes_the_map_and_its_classes(stored, tmp_path, capsys):
-    assert main(["replay", stored, "--fraction", "20%", "--out", str(tmp_path)]) == 0
+    assert main(["replay", stored, "--fraction", "20%", "--library", "starter", "--out", str(tmp_path)]) == 0
     assert "spectra are simulated" in capsys.readouterr().out
     labels = tifffile.imread(tmp_path / "labels.tif")
     rows = list(csv.DictReader((tmp_path / "classes.csv").read_text("utf-8").splitlines()))
     assert labels.shape == SPECIMEN.shape and sum(int(row["pixels"]) for row in rows) == labels.size
-    names = {int(row["id"]): row["name"] for row in rows}
+    names = {int(row["id"]): row["name"].replace("Background", "Resin") for row in rows}
     assert np.mean(np.vectorize(names.get)(labels) == np.array(SPECIMEN.classes)[SPECIMEN.labels]) > 0.8
 
 
@@ -44,9 +44,10 @@ def test_replay_twice_to_one_worker(stored, tmp_path, endpoint):
 
 
 def test_evaluate_gives_json_and_a_plot(stored, tmp_path, capsys):
-    assert main(["evaluate", stored, "--fractions", "0.01", "0.5", "--json", "--out", str(tmp_path)]) == 0
+    assert main(["evaluate", stored, "--fractions", "0.01", "0.1", "--json", "--out", str(tmp_path)]) == 0
     (evaluation,) = json.loads(capsys.readouterr().out)
-    sparse, dense = (trial["scores"]["semwire"] for trial in evaluation["trials"])
+    sparse, dense = (trial["scores"]["semwire"] for trial in evaluation["trials"]["grid"])
+    assert set(evaluation["trials"]) == {"adaptive", "grid", "random", "segments"} and evaluation["saving"] > 1
     assert dense["error"] < sparse["error"] and np.sum(dense["confusion"]) == SPECIMEN.labels.size
     assert (tmp_path / "scores.png").exists()
 

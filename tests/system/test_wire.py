@@ -116,9 +116,9 @@ def test_time_outs_say_what_they_waited_for():
             next(updates)
 
 
-def test_leaving_with_unacknowledged_data_raises():
+def test_leaving_with_unacknowledged_data_raises(tmp_path):
     with spawn_worker("--model", "demo") as spawned:
-        worker = semwire.connect(spawned.endpoint, timeout_s=1)
+        worker = semwire.connect(spawned.endpoint, timeout_s=1, spool_dir=tmp_path)
         field = sem.open_field(worker, SPECIMEN, "run")
         spawned.process.kill()
         spawned.process.wait()

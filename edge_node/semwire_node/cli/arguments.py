@@ -5,8 +5,8 @@ from pathlib import Path
 
 from semwire.link import DEFAULT_ENDPOINT
 
-DEFAULT_MODEL = Path("class-free")
 _SAMPLINGS = ("adaptive", "grid", "random", "segments")
+_DEFAULT = "default %(default)s"
 
 
 def fraction(text: str) -> float:
@@ -22,6 +22,20 @@ def natural(text: str) -> int:
     return int(text)
 
 
+def _model(command: ArgumentParser, library: bool = True) -> None:
+    command.add_argument("--model", type=Path, metavar="BUNDLE", help="default: the shipped class-free model")
+    if library:
+        summary = "name phases from these spectra, formulas or saved phases, or `starter`; may be repeated"
+        command.add_argument("--library", type=Path, action="append", metavar="PATH", help=summary)
+
+
+def _worker(command: ArgumentParser, default: str = DEFAULT_ENDPOINT, stored: bool = False) -> None:
+    command.add_argument("--endpoint", metavar="URL", help=f"of a running worker; default: {default}")
+    command.add_argument("--key", type=Path, metavar="FILE", help="for a worker that needs one")
+    if stored:
+        command.add_argument("--data-dir", type=Path, metavar="DIR", help="use this journal, with no worker running")
+
+
 def parser() -> ArgumentParser:
     root = ArgumentParser(prog="semwire", description="Mineral maps from an image and a few EDS points.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -29,61 +43,74 @@ def parser() -> ArgumentParser:
     def command(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    demo = command("demo", "stream a simulated scan through a worker and write a picture")
+    demo = command("demo", "map a simulated specimen adaptively")
     demo.add_argument("--headless", action="store_true", help="do not open the picture")
-    demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help="default %(default)s")
+    demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help=_DEFAULT)
 
     serve = command("serve", "run a worker")
-    serve.add_argument("--endpoint", default=DEFAULT_ENDPOINT, metavar="URL", help="default %(default)s")
-    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="cuda fails without it")
-    serve.add_argument("--threads", type=natural, default=1, help="for ONNX Runtime; default %(default)s")
+    serve.add_argument("--config", type=Path, metavar="FILE", help="TOML; the options below override it")
+    serve.add_argument("--endpoint", metavar="URL", help=f"default {DEFAULT_ENDPOINT}")
+    serve.add_argument("--data-dir", type=Path, metavar="DIR", help="for the journal; default ~/.semwire/data")
+    serve.add_argument("--keys-dir", type=Path, metavar="DIR", help="admit only these keys; needed off loopback")
+    _model(serve)
+    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), help="cuda fails if it is not in use")
+    serve.add_argument("--threads", type=int, help="for ONNX Runtime; default 1")
+    serve.add_argument("--metrics-port", type=int, metavar="PORT", help="serve Prometheus metrics on loopback")
+    serve.add_argument("--log-level", choices=("debug", "info", "warning", "error"))
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")
 
     replay = command("replay", "stream a stored map through a worker")
     replay.add_argument("file", type=Path, metavar="FILE")
-    replay.add_argument("--fraction", type=fraction, default=0.03, help="of pixels; default %(default)s")
-    replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help="default %(default)s")
-    replay.add_argument("--endpoint", metavar="URL", help="use this worker instead of starting one")
-    replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
-    replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
+    replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
+    replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help=_DEFAULT)
+    replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
+    replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
+    _model(replay)
+    _worker(replay, "start one", stored=True)
 
-    evaluate = command("evaluate", "score a model on labelled maps")
+    evaluate = command("evaluate", "score a model and each way of sampling on labelled maps")
     evaluate.add_argument("files", type=Path, nargs="+", metavar="FILE")
-    evaluate.add_argument(
-        "--fractions",
-        type=fraction,
-        nargs="+",
-        default=[0.001, 0.01, 0.028, 0.111],
-        help="default %(default)s",
-    )
+    evaluate.add_argument("--fractions", type=fraction, nargs="+", default=[0.001, 0.01, 0.028, 0.111], help=_DEFAULT)
     evaluate.add_argument("--sampling", choices=_SAMPLINGS, nargs="+", default=_SAMPLINGS, help="default: all")
-    evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    evaluate.add_argument(
-        "--out",
-        type=Path,
-        default=Path("out/evaluate"),
-        metavar="DIR",
-        help="for the plot; default %(default)s",
-    )
-
-    resend = command("resend", "deliver input that a client spooled while its worker was away")
-    resend.add_argument("spools", type=Path, nargs="+", metavar="SPOOL")
-    resend.add_argument("--endpoint", default=DEFAULT_ENDPOINT, metavar="URL", help="default %(default)s")
+    evaluate.add_argument("--out", type=Path, default=Path("out/evaluate"), metavar="DIR", help=_DEFAULT)
+    _model(evaluate)
 
     info = command("info", "describe a stored map")
     info.add_argument("file", type=Path, metavar="FILE")
-    info.add_argument("--json", action="store_true")
 
-    for subcommand in (serve, replay, evaluate):
-        subcommand.add_argument("--model", type=Path, metavar="BUNDLE", help=f"default: the shipped {DEFAULT_MODEL}")
-        subcommand.add_argument(
-            "--library",
-            type=Path,
-            action="append",
-            metavar="PATH",
-            help="name phases from these spectra, formulas or saved phases, or `starter`; may be repeated",
-        )
-    for subcommand in (demo, replay, evaluate):
-        subcommand.add_argument("--seed", type=natural, default=0)
+    status = command("status", "show a worker's rates, backlog, memory and disk")
+    _worker(status)
+
+    actions = command("runs", "list, delete or reprocess stored runs").add_subparsers(dest="action", required=True)
+    listing = actions.add_parser("list", help="list the runs")
+    delete = actions.add_parser("delete", help="delete a run and all its input")
+    delete.add_argument("run", metavar="RUN")
+    delete.add_argument("--yes", action="store_true", help="really do it")
+    reprocess = actions.add_parser("reprocess", help="map a run's input again, as a new run")
+    reprocess.add_argument("run", metavar="RUN")
+    reprocess.add_argument("new_run", metavar="NEW_RUN")
+    _model(reprocess)
+    for action in (listing, delete, reprocess):
+        _worker(action, stored=True)
+
+    resend = command("resend", "deliver input that a client spooled while its worker was away")
+    resend.add_argument("spools", type=Path, nargs="+", metavar="SPOOL")
+    _worker(resend)
+
+    keys = command("keys", "make a client's key, revoke one, or with no name list them")
+    keys.add_argument("name", nargs="?", metavar="NAME")
+    keys.add_argument("--read-only", action="store_true", help="for dashboards")
+    keys.add_argument("--revoke", action="store_true")
+    keys.add_argument("--keys-dir", type=Path, metavar="DIR", help="default ~/.semwire/keys")
+    keys.add_argument("--out", type=Path, metavar="FILE", help="default NAME.key")
+
+    capacity = command("capacity", "measure how many spectra a second this machine sustains")
+    capacity.add_argument("--disk", type=Path, metavar="DIR", help="a folder on the journal's disk; default ~/.semwire")
+    _model(capacity, library=False)
+
+    for each in (demo, replay, evaluate):
+        each.add_argument("--seed", type=natural, default=0)
+    for each in (evaluate, info, status, listing):
+        each.add_argument("--json", action="store_true", help="print JSON")
     return root

@@ -3,16 +3,16 @@
 import json
 from argparse import Namespace
 
-from semwire_node.cli.arguments import DEFAULT_MODEL
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.instruments.readers.npz import read_map
 from semwire_node.reports.evaluation import evaluate
 from semwire_node.reports.pictures import save_scores
+from semwire_node.worker.config import Config
 
 
 def run(args: Namespace) -> None:
-    bundle = Bundle(args.model or DEFAULT_MODEL)
+    bundle = Bundle(args.model or Config().model)
     library, evaluations = read_library(args.library), []
     for file in args.files:
         evaluations.append(evaluate(bundle, read_map(file), args.fractions, args.sampling, args.seed, library))

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-import semwire
+from semwire_node.cli.connection import reach_worker
 
 
 def run(args: Namespace) -> None:
-    with semwire.connect(args.endpoint) as worker:
+    with reach_worker(args) as worker:
         for spool in args.spools:
             print(f"delivered {worker.resend(spool)} writes from {spool}")

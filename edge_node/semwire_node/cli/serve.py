@@ -1,46 +1,84 @@
 """`semwire serve`"""
 
 import gc
+import logging
 import os
 import signal
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 
+import psutil
+from prometheus_client import start_http_server
 from threadpoolctl import threadpool_limits
 
-from semwire_node.cli.arguments import DEFAULT_MODEL
 from semwire_node.engine import Engine, warm_up
+from semwire_node.engine.engine import Room
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers.libraries import read_library
+from semwire_node.worker.config import Config
+from semwire_node.worker.dispatch import Dispatcher
+from semwire_node.worker.journal import Journal
+from semwire_node.worker.keyring import Keyring
+from semwire_node.worker.logs import log_as_json
 from semwire_node.worker.server import Server
+
+log = logging.getLogger(__name__)
+
+# The interpreter, the compiled kernels, the sessions and the messages in flight.
+_BASE_MB = 400
 
 
 def run(args: Namespace) -> None:
-    bundle = Bundle(args.model or DEFAULT_MODEL, args.device, args.threads)
-    engine = Engine(bundle, read_library(args.library))
-    server = Server(engine, args.endpoint)
-    slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
-    slow.daemon = True
-    slow.start()
-    warm_up(engine)
-    slow.cancel()
-    # The engine's matrices are small: more BLAS threads only spin, and make sums depend on their number.
-    threadpool_limits(1, "blas")
-    # A full collection over Numba's objects would stall both threads for tens of milliseconds.
-    gc.freeze()
+    config = Config.load(args.config, vars(args))
+    log_as_json(config.log_level)
+    bundle, library = Bundle(config.model, config.device, config.threads), read_library(config.library)
+    room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
+    with (
+        closing(Server(config.endpoint, Keyring(config.keys_dir) if config.keys_dir else None)) as server,
+        closing(Journal(config.data_dir)) as journal,
+    ):
+        engine = Engine(bundle, library, store=journal, room=room)
+        if config.metrics_port:
+            start_http_server(config.metrics_port, "127.0.0.1", server.metrics.registry)
+        slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
+        slow.daemon = True
+        slow.start()
+        # The engine's matrices are small: more BLAS threads only spin, and make sums depend on their number.
+        threadpool_limits(1, "blas")
+        warm_up(engine)
+        slow.cancel()
+        dispatcher = Dispatcher(engine, journal, config.limits)
+        # A full collection over Numba's objects would stall both threads for tens of milliseconds.
+        gc.freeze()
+        stop_on_signals(server.stop, args.until_eof)
+        print(
+            f"ready on {server.endpoint} with model {bundle.manifest.name} on {bundle.provider.upper()}; "
+            f"{len(engine.runs)} stored runs in {config.data_dir}",
+            flush=True,
+        )
+        server.serve(dispatcher)
+    log.info("stopped")
+
+
+def stop_on_signals(stop: Callable[[], None], until_eof: bool) -> None:
+    def watch_input() -> None:
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+        stop()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: server.stop())
-    if args.until_eof:
-        threading.Thread(target=_stop_at_eof, args=(server,), daemon=True).start()
-    print(
-        f"ready on {server.endpoint} with model {bundle.manifest.name} on {bundle.provider.upper()}",
-        flush=True,
-    )
-    server.serve()
+        signal.signal(number, lambda *_: stop())
+    if until_eof:
+        threading.Thread(target=watch_input, daemon=True).start()
 
 
-def _stop_at_eof(server: Server) -> None:
-    while os.read(sys.stdin.fileno(), 4096):
-        pass
-    server.stop()
+def _usable_mb() -> float:
+    """Three quarters of the machine's memory, or of its container's."""
+    total, cap = psutil.virtual_memory().total, Path("/sys/fs/cgroup/memory.max")
+    if cap.exists() and (text := cap.read_text().strip()).isdigit():
+        total = min(total, int(text))
+    return 0.75 * total / 1e6

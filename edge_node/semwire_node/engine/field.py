@@ -1,14 +1,16 @@
-"""One field: what it has received, the work that is waiting, and what it has published.
+"""One field: a small record that is always in memory, and a live part that comes and goes.
 
-Input is recorded at once. A pass takes all input that is waiting, computes in slices, and publishes
-the outcome whole as one revision, so nobody sees half a pass. Between passes the segmenter's refresh,
-if it has one, gets a slice; it has the field to itself when no input is waiting.
+Invariants:
+- A write is checked against the record alone, so a parked field can take one at once. Its live part is
+  then rebuilt from the store, in slices, and the write is held until that is done.
+- A field without a live part shows its snapshot. A closed field's snapshot reflects all of its input.
+- Revisions only rise. Whoever holds one from before `map_revision` gets the whole map.
 """
 
 import logging
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from semwire import checks
 from semwire.errors import InputError, WorkerError
@@ -25,13 +27,12 @@ from semwire.messages import (
     StartRun,
     Suggest,
 )
-from semwire_node.arrays import Work
-from semwire_node.channels import ChannelMap
+from semwire_node.arrays import Work, complete, spend
 from semwire_node.engine.legend import Legend
+from semwire_node.engine.live import LiveField, PhaseSums
 from semwire_node.engine.published import PublishedMap
-from semwire_node.inference.classfree.greys import positions
-from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.model import Model, Patch, Segmenter
+from semwire_node.inference.model import Model
+from semwire_node.packing import pack, unpack
 from semwire_node.sampling.sampler import Gain, Sampler
 
 log = logging.getLogger(__name__)
@@ -41,133 +42,184 @@ _REFRESH_PATCHES = 128
 _REFRESH_BUDGET = 5_000
 
 
+class Store(Protocol):
+    def inputs(self, opening: OpenField) -> Iterator[FieldWrite]:
+        """The writes that the field had accepted at the time of this call, in order."""
+
+    def snapshot(self, opening: OpenField, part: str) -> bytes | None: ...
+
+
+@dataclass
+class Progress:
+    """How much of a field's input something covers."""
+
+    writes: int = 0
+    points: int = 0
+    tiles: int = 0
+    reflects: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Record:
+    opening: OpenField
+    received: Progress
+    published: Progress
+    state: str = "open"
+    closing: bool = False
+    error: str | None = None
+    revision: int = 1
+    map_revision: int = 1
+    image_channels: int = 0
+    offset: tuple[int, int] = (0, 0)
+    class_ids: tuple[int, ...] = ()
+    estimate: Estimate | None = None
+
+
 class Field:
-    def __init__(self, start: StartRun, model: Model, legend: Legend, opening: OpenField) -> None:
-        self.start = start
-        self.opening = opening
-        self.inputs = FieldInputs(opening.shape, start.kind, len(start.channels))
-        self._patches: list[Patch] = []
-        self.segmenter: Segmenter | None = model.segmenter(self.inputs, self._patches)
-        self.map = PublishedMap(opening.shape)
-        self.revision = 1
-        self.state = "open"
-        self.error: str | None = None
-        self.offset = self.segmenter.offset
-        self.class_ids: Sequence[int] = self.segmenter.class_ids
-        self.writes = 0
-        self.writes_published = 0
-        self._model, self._legend = model, legend
-        self._classes: tuple[Phase, ...] = legend.classes(self.class_ids)
-        self._classes_revision = 1
-        self._closing = False
-        self._received = {opening.client: opening.seq}
-        self._reflects = dict(self._received)
-        self._measurements_published = 0
-        self._yx_published = self.inputs.yx
-        self._pass: Work | None = None
+    def __init__(self, start: StartRun, model: Model, legend: Legend, record: Record, store: Store | None) -> None:
+        self.start, self.record, self.opening = start, record, record.opening
+        self.live: LiveField | None = None
+        self.unsaved: dict[str, bytes] = {}
+        """The parts of the snapshot that the store does not have yet."""
+        self.parked_at = replace(record.published), record.offset, record.class_ids
+        """What the snapshot shows."""
+        self._model, self._legend, self._store = model, legend, store
+        self._classes: tuple[Phase, ...] = legend.classes(record.class_ids)
+        self._classes_revision = record.revision
+        self._shown: PublishedMap | None = None
+        self._held: list[FieldWrite] | None = None
+        self._work: Work | None = None
         self._refresh_is_due = False
-        self.sampler: Sampler | None = None
-        self.estimate: Estimate | None = None
-        self._surveyed = -1
-        self._sums: tuple[int, dict[int, tuple[int, np.ndarray]]] = (0, {})
+
+    @property
+    def revision(self) -> int:
+        return self.record.revision
 
     @property
     def behind(self) -> bool:
-        return self.writes_published < self.writes and self.state != "failed"
+        return self.record.published.writes < self.record.received.writes and self.record.state == "open"
 
     @property
     def busy(self) -> bool:
-        return bool(self.behind or self._pass or self._needs_survey or (self.segmenter and self.segmenter.refresh))
+        return bool(self.live and (self.behind or self._work or self._needs_survey or self.live.segmenter.refresh))
 
     @property
     def _needs_survey(self) -> bool:
-        return bool(self.sampler and self.segmenter) and self._surveyed != self.revision
+        return bool(self.live and self.live.sampler and self._shown and self.live.surveyed != self.revision)
 
-    def apply(self, write: FieldWrite) -> None:
+    def check(self, write: FieldWrite) -> FieldWrite:
+        """The write as it is to be recorded; raises if it must be refused."""
         self.raise_failure()
         if not isinstance(write, CloseField):
-            self._check_open()
+            self.check_open()
         if isinstance(write, AddTile):
             checks.check_tile(self.opening, write.origin, write.image)
             self._model.check_tile(write.image)
-            self.inputs.add_tile(write.origin, write.image)
-        elif isinstance(write, AddPoints):
-            self.inputs.add_points(*checks.check_points(self.start, self.opening, write.yx, write.data))
+            if (earlier := self.record.image_channels) not in (0, channels := write.image[0, 0].size):
+                raise InputError("bad_shape", f"tile has {channels} channels but earlier tiles had {earlier}")
         elif isinstance(write, SetMask):
-            self.inputs.set_mask(write.bits)
+            checks.check_mask(self.opening, write.bits)
+        return self._tidied(write)
+
+    def apply(self, write: FieldWrite) -> None:
+        record, received = self.record, self.record.received
+        if record.closing:
+            return
+        live = self.wake()
+        if self._held is None:
+            live.record(write)
         else:
-            self._closing = True
-        self._received[write.client] = write.seq
-        self.writes += 1
+            self._held.append(write)
+        if isinstance(write, AddTile):
+            record.image_channels = write.image[0, 0].size
+        record.closing = isinstance(write, CloseField)
+        received.writes += 1
+        received.tiles += isinstance(write, AddTile)
+        received.points += len(write.yx) if isinstance(write, AddPoints) else 0
+        received.reflects = received.reflects | {write.client: write.seq}
+
+    def wake(self) -> LiveField:
+        if self.live is None:
+            self.live = LiveField(self.start, self._model, self.opening)
+            if self.record.received.writes:
+                assert self._store is not None
+                self._held, self._work = [], self._reload(self.live, self._store.inputs(self.opening))
+            else:
+                self._publish(self.live)
+        return self.live
+
+    def park(self) -> None:
+        """Start leaving memory, if there is no work to finish. Input that comes first cancels it."""
+        if self.live and self._store and not self.busy:
+            self._work = self._park(self.live)
 
     def can_suggest(self, query: Suggest, gain: Gain) -> bool:
         """Whether the gain is fresh enough: it may lag by two batches, or by a twelfth of the points."""
-        checks.check_suggest(query)
-        self.raise_failure()
-        self._check_open()
-        self.sampler = self.sampler or Sampler(self.inputs, self.map, gain)
-        seen = self.sampler.measurements_seen
-        return self.sampler.sees_image_and_mask and self.inputs.measurements - seen <= max(2 * query.count, seen / 12)
+        live = self.wake()
+        live.sampler = live.sampler or Sampler(live.inputs, live.map, gain)
+        seen = live.sampler.measurements_seen
+        return live.sampler.sees_image_and_mask and self.record.received.points - seen <= max(
+            2 * query.count, seen / 12
+        )
 
-    def survey_again(self) -> None:
-        self._surveyed = -1
-
-    def _check_open(self) -> None:
-        if self._closing:
+    def check_open(self) -> None:
+        if self.record.closing:
             raise InputError("field_closed", f"field {self.opening.field} is closed; open a new field for more input")
 
     def raise_failure(self) -> None:
-        if self.error:
-            raise WorkerError("field_failed", self.error)
+        if self.record.error:
+            raise WorkerError("field_failed", self.record.error)
 
     def advance(self, budget: int) -> int:
-        """Work until `budget` is spent or a revision is published, and return what was spent."""
+        """Work until `budget` is spent or a piece of work is finished, and return what was spent."""
+        live = self.live
+        if live is None or not self.busy:
+            return 0
         try:
-            if self._needs_survey and not self._pass:
-                self._pass = self._survey()
-            if (
-                self.segmenter
-                and self.segmenter.refresh
-                and not self._pass
-                and (self._refresh_is_due or not self.behind)
-            ):
-                return self._refresh(self.segmenter, min(budget, _REFRESH_BUDGET))
-            self._pass = self._pass or self._run_pass()
-            spent, finished = _spend(self._pass, budget)
+            if not self._work and self._needs_survey:
+                self._work = live.survey(self._legend, self.revision, self.record.published.points)
+            # A refresh has the field to itself when no input waits, and otherwise gets a slice between passes.
+            if not self._work and live.segmenter.refresh and (self._refresh_is_due or not self.behind):
+                return self._refresh(live, live.segmenter.refresh, min(budget, _REFRESH_BUDGET))
+            self._work = self._work or self._run_pass(live)
+            spent, finished = spend(self._work, budget)
             if finished:
-                self._pass, self._refresh_is_due = None, True
+                self._work, self._refresh_is_due = None, True
             return spent
         except Exception as error:
-            log.exception("field %s of run %s failed", self.opening.field, self.opening.run)
-            self.error = f"field {self.opening.field} failed in the worker: {type(error).__name__}: {error}"
-            self.state, self.segmenter, self._pass = "failed", None, None
-            self.revision += 1
+            log.exception("field failed", extra={"run": self.opening.run, "field": self.opening.field})
+            self.record.error = f"field {self.opening.field} failed in the worker: {type(error).__name__}: {error}"
+            self.end("failed")
             return budget
+
+    def end(self, state: str) -> None:
+        """Drop the live part for good, and go back to showing the snapshot."""
+        record = self.record
+        record.state, self.live, self._shown, self._work = state, None, None, None
+        record.published, record.offset, record.class_ids = self.parked_at
+        record.revision = record.map_revision = record.revision + 1
+        self._update_classes()
 
     def follow_legend(self, remapped: Sequence[int] = ()) -> None:
         """Publish a revision if a class of this field was renamed, or is among those `remapped`."""
-        remapped = [key for key in remapped if key in self.class_ids]
-        if remapped or self._legend.classes(self.class_ids) != self._classes:
-            self.revision += 1
-            self.map.restamp(remapped, self.revision)
+        remapped = [key for key in remapped if key in self.record.class_ids]
+        if remapped or self._legend.classes(self.record.class_ids) != self._classes:
+            self.record.revision += 1
+            if self._shown:
+                self._shown.restamp(remapped, self.revision)
+            elif remapped:
+                self.record.map_revision = self.revision
             self._update_classes()
 
-    def phase_sums(self) -> dict[int, tuple[int, np.ndarray]]:
-        """For each class, before merges, its number of measured pixels and their summed data."""
-        if self._sums[0] != self.revision:
-            labels = self.map.labels[positions(self._yx_published, self.offset, self.opening.shape)]
-            channels = ChannelMap.identity(len(self.start.channels))
-            members = {
-                int(key): np.flatnonzero(labels == key).astype(np.int32) for key in np.unique(labels[labels >= 0])
-            }
-            self._sums = (
-                self.revision,
-                {key: (len(p), self.inputs.data.total(p, channels)) for key, p in members.items()},
-            )
-        return self._sums[1]
+    def phase_sums(self) -> PhaseSums:
+        if self.live and self._shown:
+            return complete(self.live.phase_sums())
+        return unpack(packed) if (packed := self._snapshot("sums")) else {}
 
     def change(self, since: int, ref: int = 0, number: int = 0) -> Change:
-        since = since if 0 < since <= self.revision else 0
+        record = self.record
+        since = since if record.map_revision <= since <= record.revision else 0
+        shown = self._shown or PublishedMap.of(self.opening.shape, None if since else self._snapshot("map"))
         return Change(
             ref=ref,
             number=number,
@@ -176,72 +228,80 @@ class Field:
             shape=self.opening.shape,
             origin=self.opening.origin,
             pixel_um=self.start.pixel_um,
-            offset=self.offset,
+            offset=record.offset,
             since=since,
-            revision=self.revision,
-            state=self.state,
-            points=self._measurements_published,
-            reflects=self._reflects,
+            revision=record.revision,
+            state=record.state,
+            points=record.published.points,
+            tiles=record.published.tiles,
+            reflects=record.published.reflects,
             classes=self._classes if since < self._classes_revision else None,
-            estimate=self.estimate,
-            error=self.error,
-            **self.map.since(since, self._legend.lookup()),
+            estimate=record.estimate,
+            error=record.error,
+            **shown.since(since, self._legend.lookup()),
         )
 
-    def _run_pass(self) -> Work:
-        batch, closing = self.inputs.take_batch(), self._closing
-        covered = self.writes, self.inputs.measurements, dict(self._received)
-        if self.segmenter:
-            yield from self.segmenter.update(batch, closing)
-        self._publish()
-        self.map.mark_measured(positions(batch.yx[batch.first_new :], self.offset, self.opening.shape), self.revision)
-        self._yx_published = batch.yx
-        self.writes_published, self._measurements_published, self._reflects = covered
+    def _snapshot(self, part: str) -> bytes | None:
+        return self.unsaved.get(part) or (self._store.snapshot(self.opening, part) if self._store else None)
+
+    def _tidied(self, write: FieldWrite) -> FieldWrite:
+        if not isinstance(write, AddPoints):
+            return write
+        yx, data = checks.check_points(self.start, self.opening, write.yx, write.data)
+        return AddPoints(write.client, write.seq, write.run, write.field, yx, data)
+
+    def _reload(self, live: LiveField, writes: Iterator[FieldWrite]) -> Work:
+        for write in writes:
+            live.record(self._tidied(write))
+            yield 1000 + (100 * len(write.yx) if isinstance(write, AddPoints) else 0)
+        for write in self._held or ():
+            live.record(write)
+        self._held = None
+        yield from self._run_pass(live)
+
+    def _run_pass(self, live: LiveField) -> Work:
+        batch, closing, covered = live.inputs.take_batch(), self.record.closing, replace(self.record.received)
+        yield from live.segmenter.update(batch, closing)
+        self._publish(live)
         if closing:
-            self.state, self.segmenter, self.sampler = "closed", None, None
+            snapshot = yield from self._pack(live)
+            live.segmenter.finish()
+            self.record.state = "closed"
+            self._leave(snapshot, covered)
+        self.record.published = covered
 
-    def _survey(self) -> Work:
-        assert self.sampler and self.segmenter
-        changed, self._surveyed = self.map.changed_blocks(self._surveyed), self.revision
-        yield from self.sampler.survey(
-            self.segmenter, changed, self._legend.priorities(), self._legend.lookup(), self._measurements_published
-        )
+    def _park(self, live: LiveField) -> Work:
+        snapshot = yield from self._pack(live)
+        if not self.behind:
+            self._leave(snapshot, self.record.published)
 
-    def _refresh(self, segmenter: Segmenter, budget: int) -> int:
-        assert segmenter.refresh is not None
-        spent, finished = _spend(segmenter.refresh, budget)
+    def _pack(self, live: LiveField) -> Generator[int, None, dict[str, bytes]]:
+        sums = yield from live.phase_sums()
+        return {"sums": pack(sums), "map": (yield from live.map.pack())}
+
+    def _leave(self, snapshot: dict[str, bytes], covered: Progress) -> None:
+        self.unsaved, self.parked_at = snapshot, (covered, self.record.offset, self.record.class_ids)
+        self.end(self.record.state)
+
+    def _refresh(self, live: LiveField, refresh: Work, budget: int) -> int:
+        spent, finished = spend(refresh, budget)
         self._refresh_is_due = False
         if finished:
-            segmenter.refresh = None
-        if finished or len(self._patches) >= _REFRESH_PATCHES:
-            self._publish()
+            live.segmenter.refresh = None
+        if finished or len(live.patches) >= _REFRESH_PATCHES:
+            self._publish(live)
         return spent
 
-    def _publish(self) -> None:
-        self.revision += 1
-        for patch in self._patches:
-            self.map.paint(patch, self.revision)
-        self._patches.clear()
-        if self.sampler:
-            self.estimate = self.sampler.estimate()
-        if self.segmenter:
-            self.class_ids = self.segmenter.class_ids
-            if self.offset != self.segmenter.offset:
-                self.offset = self.segmenter.offset
-                self.map.clear_measured(self.revision)
-                self.map.mark_measured(positions(self._yx_published, self.offset, self.opening.shape), self.revision)
+    def _publish(self, live: LiveField) -> None:
+        record = self.record
+        record.revision += 1
+        if self._shown is None:
+            self._shown, record.map_revision = live.map, record.revision
+        live.paint(record.revision)
+        record.offset, record.class_ids = live.segmenter.offset, tuple(live.segmenter.class_ids)
+        record.estimate = (live.sampler and live.sampler.estimate()) or record.estimate
         self._update_classes()
 
     def _update_classes(self) -> None:
-        if (classes := self._legend.classes(self.class_ids)) != self._classes:
+        if (classes := self._legend.classes(self.record.class_ids)) != self._classes:
             self._classes, self._classes_revision = classes, self.revision
-
-
-def _spend(work: Work, budget: int) -> tuple[int, bool]:
-    """What was spent, and whether the work is finished."""
-    spent = 0
-    for cost in work:
-        spent += cost
-        if spent >= budget:
-            return spent, False
-    return spent, True

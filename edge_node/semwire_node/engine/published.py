@@ -4,20 +4,40 @@ That is all a subscriber needs: whatever revision it holds, the blocks stamped l
 date. So a slow subscriber costs no memory, and its changes merge by themselves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
+import msgpack
 import numpy as np
 
 from semwire.limits import BLOCK
 from semwire.mirror import PLANES, BlockMap
-from semwire_node.arrays import kernel
+from semwire_node.arrays import kernel, slices
 from semwire_node.inference.model import Patch
+from semwire_node.packing import pack, unpack
 
 
 class PublishedMap(BlockMap):
     def __init__(self, shape: tuple[int, int]) -> None:
         super().__init__(shape)
         self._stamps = np.zeros(self.grid, np.int64)
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], packed: bytes | None) -> "PublishedMap":
+        """The map that `pack` gave, with every block counting as changed; or, given None, one with no blocks."""
+        published = cls(shape if packed else (1, 1))
+        if packed:
+            for plane, bands in msgpack.unpackb(packed).items():
+                setattr(published, plane, np.concatenate([unpack(band) for band in bands]))
+            published._stamps[:] = 1
+        return published
+
+    def pack(self) -> Generator[int, None, bytes]:
+        planes: dict[str, list[bytes]] = {plane: [] for plane in PLANES}
+        for plane, bands in planes.items():
+            for band in slices(getattr(self, plane), max(1, (1 << 17) // self.labels.shape[1])):
+                bands.append(pack(band))
+                yield band.size // 8
+        return msgpack.packb(planes)
 
     def paint(self, patch: Patch, revision: int) -> None:
         _paint(patch, self.shape[1], self.labels, self.confidence, self._stamps, revision)

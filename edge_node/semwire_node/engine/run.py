@@ -1,44 +1,122 @@
 """One specimen under one calibration: its model, its classes and its fields."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from semwire.codec import decode_request, encode
 from semwire.errors import InputError
-from semwire.messages import MergePhases, OpenField, Phases, RenamePhase, SetWeight, StartRun
-from semwire_node.engine.field import Field
+from semwire.messages import (
+    Estimate,
+    FieldInfo,
+    MergePhases,
+    OpenField,
+    Phase,
+    Phases,
+    RenamePhase,
+    RunInfo,
+    SetWeight,
+    StartRun,
+)
+from semwire_node import VERSION
+from semwire_node.engine.archived import ArchivedModel
+from semwire_node.engine.field import Field, Progress, Record, Store
 from semwire_node.engine.legend import Legend
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.classfree.segmenter import ClassFreeModel
+from semwire_node.inference.classfree.model import ClassFreeModel
 from semwire_node.inference.gat import GatModel
 from semwire_node.inference.model import Model
+from semwire_node.packing import pack, unpack
 from semwire_node.phases.library import Library, starter
 
 
+def _model(start: StartRun, bundle: Bundle, library: Library | None) -> Model:
+    if bundle.manifest.network.type == "gat":
+        return GatModel(bundle, start)
+    return ClassFreeModel(bundle, start, library or starter())
+
+
 class Run:
-    def __init__(self, start: StartRun, bundle: Bundle, library: Library | None) -> None:
-        self.start = start
-        trained = bundle.manifest.network.type == "gat"
-        self.model: Model = GatModel(bundle, start) if trained else ClassFreeModel(bundle, start, library or starter())
-        self.legend = Legend(self.model)
+    def __init__(self, start: StartRun, model: Model, made_with: dict[str, str], store: Store | None) -> None:
+        self.start, self.model, self.made_with = start, model, made_with
+        self.legend = Legend(model)
         self.fields: dict[str, Field] = {}
-        self._followed = dict(self.model.classes)
+        self.edition = 0
+        """Rises whenever `pack` would give something that a restart must not lose."""
+        self._store = store
+        self._followed = dict(model.classes)
+
+    @classmethod
+    def new(cls, start: StartRun, bundle: Bundle, library: Library | None, store: Store | None) -> "Run":
+        trained = bundle.manifest.network.type == "gat"
+        named_from = "" if trained else (library or starter()).name
+        made_with = {"model": bundle.manifest.name, "library": named_from, "version": VERSION}
+        return cls(start, _model(start, bundle, library), made_with, store)
+
+    @classmethod
+    def unpack(cls, packed: bytes, bundle: Bundle, library: Library | None, store: Store) -> "Run":
+        saved = unpack(packed)
+        start, classes = decode_request(saved["start"]), {entry["id"]: Phase(**entry) for entry in saved["classes"]}
+        assert isinstance(start, StartRun)
+        try:
+            model = _model(start, bundle, library)
+            model.restore(classes, saved["model"])
+        except InputError:
+            model = ArchivedModel(start.run, saved["made_with"]["model"], classes, saved["model"])
+        run = cls(start, model, saved["made_with"], store)
+        run.legend.names, run.legend.merges, run.legend.weights = saved["legend"]
+        return run
+
+    def pack(self) -> bytes:
+        legend = self.legend.names, self.legend.merges, self.legend.weights
+        classes, state = list(self.model.classes.values()), self.model.state()
+        return pack(
+            {
+                "start": encode(self.start),
+                "made_with": self.made_with,
+                "classes": classes,
+                "legend": legend,
+                "model": state,
+            }
+        )
 
     def open_field(self, opening: OpenField) -> Field:
         if opening.field in self.fields:
             raise InputError("field_exists", f"run {opening.run} already has a field {opening.field}; use another name")
-        self.fields[opening.field] = Field(self.start, self.model, self.legend, opening)
-        return self.fields[opening.field]
+        progress = Progress(reflects={opening.client: opening.seq})
+        field = Field(self.start, self.model, self.legend, Record(opening, progress, replace(progress)), self._store)
+        field.wake()
+        self.fields[opening.field] = field
+        return field
+
+    @staticmethod
+    def pack_field(field: Field, revision: int) -> bytes:
+        """The field as a restart will find it: showing its snapshot, from this revision on."""
+        published, offset, class_ids = field.parked_at
+        map_revision = revision if field.live else field.record.map_revision
+        changed = {"published": published, "offset": offset, "class_ids": class_ids}
+        return pack(vars(field.record) | changed | {"revision": revision, "map_revision": map_revision})
+
+    def unpack_field(self, packed: bytes) -> Field:
+        saved = unpack(packed)
+        parts = {key: Progress(**saved[key]) for key in ("received", "published")}
+        estimate = saved["estimate"] and Estimate(**saved["estimate"])
+        record = Record(**saved | parts | {"opening": OpenField(**saved["opening"]), "estimate": estimate})
+        self.fields[record.opening.field] = Field(self.start, self.model, self.legend, record, self._store)
+        return self.fields[record.opening.field]
 
     def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field]:
         """Apply a user's change to the classes; returns the fields that have a new revision."""
         before = {key: self.legend.shown_as(key) for key in self.model.classes}
         if isinstance(write, RenamePhase):
             self.legend.rename(write.phase, write.name)
-        elif isinstance(write, SetWeight):
-            self.legend.weigh(write.phase, write.weight)
-            for field in self.fields.values():
-                field.survey_again()
-        else:
+        elif isinstance(write, MergePhases):
             self.legend.merge(write.phase, write.into)
+        else:
+            self.legend.weigh(write.phase, write.weight)
+        for field in self.fields.values():
+            if field.live:
+                field.live.surveyed = -1
         return self._follow([key for key, shown in before.items() if self.legend.shown_as(key) != shown])
 
     def follow_model(self) -> list[Field]:
@@ -49,16 +127,37 @@ class Run:
         return self._follow([])
 
     def phases(self, ref: int) -> Phases:
-        classes = self.legend.classes({key for field in self.fields.values() for key in field.class_ids})
+        classes = self.legend.classes({key for field in self.fields.values() for key in field.record.class_ids})
         row_of = {phase.id: row for row, phase in enumerate(classes)}
         points, spectra = np.zeros(len(classes), np.int64), np.zeros((len(classes), len(self.start.channels)))
+        unmerged: dict[int, np.ndarray] = {}
         for field in self.fields.values():
             for key, (count, total) in field.phase_sums().items():
                 points[row_of[self.legend.shown_as(key)]] += count
                 spectra[row_of[self.legend.shown_as(key)]] += total
-        return Phases(ref, classes, points, spectra)
+                unmerged[key] = unmerged.get(key, 0) + total
+        pure = [total if (own := self.model.reference(key)) is None else own for key, total in unmerged.items()]
+        references = np.array(pure, float).reshape(-1, spectra.shape[1])
+        return Phases(
+            ref, classes, points, spectra, references, np.array(list(map(self.legend.shown_as, unmerged)), np.int64)
+        )
+
+    def info(self, with_fields: bool) -> RunInfo:
+        records = [field.record for field in self.fields.values()]
+        fields = (
+            FieldInfo(r.opening.field, r.opening.shape, r.opening.origin, r.state, r.received.points) for r in records
+        )
+        start = self.start
+        return RunInfo(
+            start.run, start.pixel_um, start.channels, start.kind, start.beam_kv, start.offset, **self.made_with,
+            field_count=len(records),
+            open_fields=sum(record.state == "open" for record in records),
+            points=sum(record.received.points for record in records),
+            fields=tuple(fields) if with_fields else (),
+        )  # fmt: skip
 
     def _follow(self, remapped: list[int]) -> list[Field]:
+        self.edition += 1
         revisions = {field: field.revision for field in self.fields.values()}
         for field in revisions:
             field.follow_legend(remapped)

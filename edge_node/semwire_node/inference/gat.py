@@ -5,6 +5,8 @@ recomputes just that, which gives what a pass over the whole graph would.
 """
 
 import operator
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +49,21 @@ class GatModel:
                 f"run {start.run} uses {start.beam_kv:g} kV but the model was trained at {network.beam_kv:g} kV; "
                 "line ratios differ, so labels may be wrong",
             )
+
+    def bytes_needed(self, pixels: int, points: int) -> int:
+        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
+        per_pixel, per_point = (sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
+        return (per_pixel + 90 + 4 * self.bundle.manifest.graph.k) * pixels + (2 * per_point + 2200) * points
+
+    def reference(self, key: int) -> np.ndarray | None:
+        return None
+
+    def state(self) -> Any:
+        return None
+
+    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
+        if state is not None or classes != self.classes:
+            raise InputError("model_mismatch", "the run has other classes")
 
     def check_tile(self, image: np.ndarray) -> None:
         if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
@@ -114,6 +131,9 @@ class GatSegmenter:
                 yield from graph.spread_from_pixels(pixels[spread:])
                 spread = len(pixels)
         graph.clean()
+
+    def finish(self) -> None:
+        """Fields of a trained model leave nothing to each other."""
 
     def own_label(self, point: int) -> int:
         y, x = self.graph.yx[point]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire.errors import InputError
 from semwire_node.arrays import grown, inlined, kernel
 from semwire_node.channels import ChannelMap
 
@@ -101,10 +100,6 @@ class FieldInputs:
         tile = unit_image(image)
         if not self.image.size:
             self.image = np.zeros((*self.shape, tile.shape[2]), np.float32)
-        elif tile.shape[2] != self.image.shape[2]:
-            raise InputError(
-                "bad_shape", f"tile has {tile.shape[2]} channels but earlier tiles had {self.image.shape[2]}"
-            )
         window = slice(origin[0], origin[0] + tile.shape[0]), slice(origin[1], origin[1] + tile.shape[1])
         self.image[window] = tile
         self.windows.append(window)
@@ -121,10 +116,6 @@ class FieldInputs:
 
     def set_mask(self, bits: np.ndarray) -> None:
         pixels = self.shape[0] * self.shape[1]
-        if bits.dtype != np.uint8 or bits.shape != (-(-pixels // 8),):
-            raise InputError(
-                "bad_shape", f"the mask is {bits.dtype} {bits.shape}; it needs one bit for each of {pixels} pixels"
-            )
         self.mask = np.unpackbits(bits, count=pixels).reshape(self.shape).view(bool)
         self.masks += 1
 

@@ -1,7 +1,7 @@
 """What the engine asks of a model, whichever kind its bundle holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,14 +37,30 @@ class Segmenter(Protocol):
 
     def update(self, batch: Batch, closing: bool) -> Work: ...
 
+    def finish(self) -> None:
+        """After the closing update: leave to the run what later fields should know."""
+
 
 class Model(Protocol):
     """A bundle fitted to one run."""
 
-    notes: tuple[str, ...]
+    @property
+    def notes(self) -> tuple[str, ...]: ...
 
     @property
     def classes(self) -> Mapping[int, Phase]: ...
+
+    def bytes_needed(self, pixels: int, points: int) -> int:
+        """About the most memory that such a field takes while it is open."""
+
+    def reference(self, key: int) -> np.ndarray | None:
+        """A spectrum of the class without the blends at its edges, if the model has one."""
+
+    def state(self) -> Any:
+        """What the model has learned of the run, as plain values and arrays."""
+
+    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
+        """Go on from a stored run, or raise InputError if another kind of model made it."""
 
     def check_tile(self, image: np.ndarray) -> None: ...
 

@@ -21,8 +21,10 @@ class LocalField:
         engine.apply(OpenField(*self._address, specimen.shape))
         engine.apply(AddTile(*self._address, (0, 0), specimen.image))
         self.field = engine.field(run, specimen.name)
+        self.yx = np.zeros((0, 2), np.int32)
 
     def measure(self, yx: np.ndarray, rng: np.random.Generator) -> None:
+        self.yx = np.concatenate([self.yx, yx])
         for part in slices(yx, 2000):
             self._engine.apply(AddPoints(*self._address, part, self._specimen.measure(part, rng)))
 
@@ -35,7 +37,7 @@ class LocalField:
 
     def measure_adaptively(self, points: int, rng: np.random.Generator) -> None:
         """Go on until the field has this many points, in batches of a twentieth of what it has."""
-        while (have := len(self.field.inputs.yx)) < points:
+        while (have := len(self.yx)) < points:
             yx = self.suggest(min(points - have, max(50, have // 20), limits.SUGGESTIONS))
             if not len(yx):
                 break

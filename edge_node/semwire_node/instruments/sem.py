@@ -1,7 +1,5 @@
 """A SEM played from a specimen. It talks to the worker as a real one would."""
 
-
-
 import semwire
 from semwire_node.instruments.specimen import Specimen
 

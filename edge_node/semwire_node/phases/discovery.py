@@ -115,7 +115,8 @@ def _split(counts: np.ndarray) -> Generator[int, None, Mixture]:
     clusters = _maximise(counts, posterior)
     unsplit = [0.0]
     for _ in range(10):
-        parts, sizes = [], []
+        parts: list[Mixture] = []
+        sizes = []
         for index, size in enumerate(clusters.sizes):
             halves = None
             # A cluster that would not split is tried again only after it has changed.

@@ -98,7 +98,9 @@ def main_line_kev(symbol: str) -> float | None:
 @cache
 def families() -> _Families:
     detector, centres = xray.Detector(), AXIS.centres_kev
-    symbols, peaks, blurred, energies, needs = [], [], [], [], []
+    symbols: list[str] = []
+    peaks, blurred = list[np.ndarray](), list[np.ndarray]()
+    energies, needs = [], []
     for symbol in _COMMON + _RARE:
         own = _family_lines(symbol)
         strongest = [family[family[:, 2].argmax(), 0] for family in own]

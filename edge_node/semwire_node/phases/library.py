@@ -34,9 +34,9 @@ class Entry:
 
 
 class Library:
-    def __init__(self, entries: list[Entry], definite: bool = True) -> None:
+    def __init__(self, entries: list[Entry], name: str = "own", definite: bool = True) -> None:
         """A `definite` library's names are given to phases; any other's are only suggested."""
-        self.entries = entries
+        self.entries, self.name = entries, name
         self.definite = definite
         self._signatures: dict[tuple[Channels | None, float], np.ndarray] = {}
 
@@ -111,4 +111,4 @@ def starter_entries() -> list[Entry]:
 
 @cache
 def starter() -> Library:
-    return Library(starter_entries(), definite=False)
+    return Library(starter_entries(), "starter (suggestions only)", definite=False)

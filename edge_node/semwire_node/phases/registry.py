@@ -4,8 +4,9 @@ Invariants: an id is given once and always means the same material; a phase that
 `settled`, and every later fit starts from it. Any other is provisional, and a fit may drop it.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,10 @@ class _Record:
     composition: Composition | None = None
     read_from: float = 0.0
     """The counts behind `composition`."""
-    apart: np.ndarray | None = None
     dark: bool = False
+    reference: np.ndarray | None = None
+    apart: np.ndarray | None = None
+    """From each entry of the library that the worker has now."""
 
 
 class Registry:
@@ -40,6 +43,15 @@ class Registry:
         self._channels, self._beam_kv, self._library = channels, beam_kv, library
         self._records: list[_Record] = []
         self._shift_kev, self._shift_from = 0.0, 0.0
+
+    def state(self) -> Any:
+        records = [(r.sums, r.size, r.composition, r.read_from, r.dark, r.reference) for r in self._records]
+        return self.settled, self.settled_ids, records, self._shift_kev, self._shift_from
+
+    def restore(self, phases: Mapping[int, Phase], state: Any) -> None:
+        settled, ids, records, self._shift_kev, self._shift_from = state
+        self.phases, self.settled, self.settled_ids = dict(phases), Mixture(*settled), list(ids)
+        self._records = [_Record(sums, size, read and Composition(*read), *rest) for sums, size, read, *rest in records]
 
     def identify(self, found: Mixture, taken: list[int]) -> list[int]:
         """An id for each phase found, other than those `taken`: that of a like earlier phase, or a new one."""
@@ -68,6 +80,10 @@ class Registry:
         self.settled.sums[rows] += added.sums
         self.settled.sizes[rows] += added.sizes
 
+    def reference(self, key: int) -> np.ndarray | None:
+        """The sum of the phase's purest spectra."""
+        return self._records[key].reference
+
     def counts_read(self, key: int) -> float:
         return self._records[key].read_from
 
@@ -83,9 +99,11 @@ class Registry:
         for key, counts in spectra.items():
             record = self._records[key]
             record.composition = read_composition(counts, self._channels, self._shift_kev)
-            record.apart = distances(record.composition.signature, signatures, self._channels)
-            record.read_from, record.dark = float(counts.sum()), key in dark
+            record.read_from, record.dark, record.reference = float(counts.sum()), key in dark, counts
             yield 20_000
+        for record in self._records:
+            if record.composition:
+                record.apart = distances(record.composition.signature, signatures, self._channels)
         # How well the best-matched phases fit shows how well the library suits this detector.
         fits = [record.apart.min() for record in self._records if record.apart is not None and record.read_from]
         limit = float(np.clip(2.5 * np.percentile(fits or [0], 25), _TIGHT, _LOOSE))

@@ -136,7 +136,7 @@ def _adaptive(
     for fraction in sorted(asked | {step for step in _LADDER if not any(abs(step / f - 1) < 0.02 for f in asked)}):
         if fraction in asked or not reached:
             field.measure_adaptively(max(1, round(fraction * specimen.shape[0] * specimen.shape[1])), rng)
-            trial = score(specimen, field.result(), field.field.inputs.yx, baselines=False)
+            trial = score(specimen, field.result(), field.yx, baselines=False)
             reached |= trial.scores[OURS].error <= goal
             yield trial
 

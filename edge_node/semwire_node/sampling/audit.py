@@ -45,4 +45,5 @@ class Audit:
         if self._calibration is None or self._calibration[0] < _FEWEST:
             return None
         audits, ratios = self._calibration
-        return Estimate(*np.minimum(ratios * expected_error, 1).tolist(), audits)
+        error, low, high = np.minimum(ratios * expected_error, 1).tolist()
+        return Estimate(error, low, high, audits)

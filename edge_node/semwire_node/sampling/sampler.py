@@ -173,13 +173,13 @@ class Sampler:
             self._bright = float(np.percentile(grey[:: 1 + len(grey) // 50_000], 90)) + 6
 
     def _allow(self, offset: tuple[int, int]) -> None:
-        """The user's mask is in the image's frame; a pixel must also be one that the beam can be sent to."""
+        """The beam must be able to reach a pixel, and both it and its beam position must be in the mask."""
         allowed, (height, width) = self.ground.allowed, self._inputs.shape
         reachable = np.s_[max(0, offset[0]) : max(0, height + offset[0]), max(0, offset[1]) : max(0, width + offset[1])]
         allowed[:] = False
         allowed[reachable] = self._picture.scanned[reachable]
         if self._inputs.mask is not None:
-            allowed &= self._inputs.mask
+            allowed &= self._inputs.mask & np.roll(self._inputs.mask, offset, (0, 1))
         self._allowed = np.flatnonzero(allowed).astype(np.int32)
         self._glimpse = np.divmod(
             np.sort(self._rng.choice(self._allowed, _GLIMPSE_PIXELS * bool(allowed.any()))), width
@@ -207,9 +207,10 @@ class Sampler:
         labels, spacing = self._map.labels[at], self.ground.spacing[at]
         # With no map yet there is nothing to put right, and points just spread out.
         gain = np.where(labels >= 0, self._gain(features), 0)
+        scatter = 0.75 + pixels * 0.7548776662 % 1 / 2  # or equal cells would be taken from the top down
         # A dark mineral looks like resin, so background is skipped only near points that have confirmed it.
         confirmed = (self._explored[labels] == 0) & (spacing < 2 * self._typical_px) & (features[:, 0] < 0.1)
-        gain = np.where(confirmed, 1e-3, 1) * (gain + _EXPLORE * spacing**2) * self._weights[labels]
+        gain = np.where(confirmed, 1e-3, 1) * (gain + _EXPLORE * spacing**2 * scatter) * self._weights[labels]
         bright = np.clip((self.ground.grey[at] - self._bright) / (0.3 * self._scale.spread + 6), 0, 2)
         return gain + _BRIGHT_GRAIN * bright * np.minimum(standout / (0.25 * self._scale.spread + 6), 1) ** 2
 

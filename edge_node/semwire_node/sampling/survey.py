@@ -87,8 +87,7 @@ def describe(
     features, standout = np.zeros((len(pixels), FEATURES), np.float32), np.zeros(len(pixels), np.float32)
     one, eighth, per_level = np.float32(1), np.float32(1 / 8), np.float32(1 / 255)
     for n, pixel in enumerate(pixels):
-        y = np.int64(np.uint32(pixel) // np.uint32(width))
-        x = pixel - y * width
+        y, x = divmod(pixel, width)
         here, label, rise = grey[y, x], labels[y, x], np.float32(0)
         for ring in range(len(_TAPS)):
             doubt_sum = alike_sum = alike_doubt = same_doubt = open_doubt = same_sum = np.float32(0)

@@ -1,24 +1,24 @@
-"""Requests in, replies out, with no I/O. A peer is whatever the socket uses to address a connection.
+"""Requests in, replies out, with no sockets. A peer is whatever the socket uses to address a connection."""
 
-Invariants: each client's writes are applied in order and once; a resent write gets the reply it got
-before; a subscriber has at most `_CREDIT` changes in flight, however far behind it is.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
-import logging
-from collections import defaultdict
-from dataclasses import dataclass, field
+import numpy as np
 
-from semwire.checks import check_name
-from semwire.errors import SemwireError
 from semwire.messages import (
-    Ack,
     Credit,
+    FieldWrite,
+    GetInputs,
     GetPhases,
     GetResult,
+    Inputs,
+    ListRuns,
     Query,
-    Refusal,
     Reply,
     Request,
+    Runs,
     Subscribe,
     Suggest,
     Unsubscribe,
@@ -26,140 +26,123 @@ from semwire.messages import (
 )
 from semwire_node.engine import Engine
 from semwire_node.engine.field import Field
+from semwire_node.worker.config import Limits
+from semwire_node.worker.journal import Journal
+from semwire_node.worker.ledger import Ledger, refusal
+from semwire_node.worker.subscribers import Subscribers
 
-log = logging.getLogger(__name__)
-
-WINDOW_MESSAGES = 256
-WINDOW_BYTES = 32 << 20
-_CREDIT = 2
-
-
-@dataclass
-class _Writer:
-    seq: int = 0
-    remarks: dict[int, Reply] = field(default_factory=dict)
-    """The recent replies that said more than a bare acknowledgement."""
+_INPUT_BYTES = 1 << 20
 
 
-@dataclass
-class _Subscriber:
-    request: Subscribe
-    sent: int = 0
-    credited: int = 0
-    held: dict[Field, int] = field(default_factory=dict)
-    behind: dict[Field, None] = field(default_factory=dict)
-
-    def notice(self, revised: Field) -> None:
-        if self.request.run in (None, revised.opening.run) and self.request.field in (
-            None,
-            revised.opening.field,
-        ):
-            self.behind[revised] = None
+class Arrival(NamedTuple):
+    peer: bytes
+    request: Request
+    frame: bytes = b""
+    at_s: float = 0.0
 
 
 @dataclass
 class _WaitingQuery:
-    query: GetResult | GetPhases | Suggest
+    query: Query
     writes: dict[Field, int]
     """How many writes each field must reflect first."""
 
 
 class Dispatcher:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, journal: Journal, limits: Limits) -> None:
+        self.engine, self.journal = engine, journal
+        self.ledger = Ledger(engine, journal)
+        self.subscribers = Subscribers(limits.subscribers)
         self.revision = 0
-        """How many revisions all fields together have published."""
-        self._writers: dict[str, _Writer] = defaultdict(_Writer)
-        self._subscribers: dict[bytes, _Subscriber] = {}
+        """How many revisions all fields together have published since the start."""
+        self._idle_s = limits.idle_s
+        self._used_at: dict[tuple[str, str], float] = {}
         self._queries: dict[bytes, _WaitingQuery] = {}
         self._replies: list[tuple[bytes, Reply]] = []
 
-    def handle(self, peer: bytes, request: Request) -> None:
-        try:
-            if isinstance(request, Write):
-                self._write(peer, request)
-            elif isinstance(request, GetResult | GetPhases | Suggest):
-                if peer not in self._queries or self._queries[peer].query != request:
-                    self._queries[peer] = self._waiting_query(request)
-            elif isinstance(request, Subscribe):
-                self._subscribers[peer] = subscriber = _Subscriber(request)
-                for run in self.engine.runs.values():
-                    for target in run.fields.values():
-                        subscriber.notice(target)
-            elif isinstance(request, Credit):
-                if peer in self._subscribers and self._subscribers[peer].request.ref == request.ref:
-                    subscriber = self._subscribers[peer]
-                    subscriber.credited = max(subscriber.credited, min(request.number, subscriber.sent))
-            elif isinstance(request, Unsubscribe):
-                self._subscribers.pop(peer, None)
-        except Exception as error:
-            self._replies.append((peer, _refusal(error, request)))
+    def handle(self, arrivals: Sequence[Arrival]) -> None:
+        """Take requests in their order. Writes that follow one another share a commit."""
+        for arrival in arrivals:
+            if isinstance(arrival.request, FieldWrite | Suggest):
+                self._used_at[arrival.request.run, arrival.request.field] = arrival.at_s
+            elif isinstance(arrival.request, Credit):  # these would only break up the groups
+                self.subscribers.credit(arrival.peer, arrival.request)
+        others = (arrival for arrival in arrivals if not isinstance(arrival.request, Credit))
+        for _, grouped in groupby(others, lambda arrival: isinstance(arrival.request, Write)):
+            group = list(grouped)
+            if writes := [(each.request, each.frame) for each in group if isinstance(each.request, Write)]:
+                replies = zip(group, self.ledger.take(writes), strict=True)
+                self._replies += [(arrival.peer, reply) for arrival, reply in replies if reply]
+                continue
+            for arrival in group:
+                try:
+                    self._take_query(arrival.peer, arrival.request)
+                except Exception as error:
+                    self._replies.append((arrival.peer, refusal(error, arrival.request)))
 
-    def advance(self, budget: int) -> None:
-        for revised in self.engine.advance(budget):
-            self.revision += 1
-            for subscriber in self._subscribers.values():
-                subscriber.notice(revised)
+    def advance(self, budget: int) -> list[Field]:
+        revised = self.engine.advance(budget)
+        self.revision += len(revised)
+        self.ledger.notice(revised)
+        self.ledger.save()
+        for each in revised:
+            self.subscribers.notice(each)
+        return revised
+
+    def park_idle(self, now_s: float) -> None:
+        live = {(each.opening.run, each.opening.field): each for each in self.engine.live_fields}
+        self._used_at = {key: self._used_at.get(key, now_s) for key in live}
+        self.engine.park(each for key, each in live.items() if now_s - self._used_at[key] >= self._idle_s)
 
     def take_replies(self, now_s: float) -> list[tuple[bytes, Reply]]:
         for peer, waiting in list(self._queries.items()):
-            if all(target.error or target.writes_published >= writes for target, writes in waiting.writes.items()):
+            if not any(
+                each.behind and each.record.published.writes < writes for each, writes in waiting.writes.items()
+            ):
                 try:
                     reply = self._answer(waiting.query, now_s)
                 except Exception as error:
-                    reply = _refusal(error, waiting.query)
+                    reply = refusal(error, waiting.query)
                 if reply:
                     del self._queries[peer]
                     self._replies.append((peer, reply))
-        for peer, subscriber in self._subscribers.items():
-            while subscriber.behind and subscriber.sent - subscriber.credited < _CREDIT:
-                target = next(iter(subscriber.behind))
-                del subscriber.behind[target]
-                if (held := subscriber.held.get(target, 0)) < target.revision:
-                    subscriber.sent += 1
-                    subscriber.held[target] = target.revision
-                    self._replies.append((peer, target.change(held, subscriber.request.ref, subscriber.sent)))
         replies, self._replies = self._replies, []
         return replies
 
-    def _waiting_query(self, query: GetResult | GetPhases | Suggest) -> _WaitingQuery:
-        if isinstance(query, GetPhases):
-            fields = list(self.engine.run(query.run).fields.values())
-        elif isinstance(query, Suggest):
+    def _take_query(self, peer: bytes, request: Request) -> None:
+        if isinstance(request, Subscribe):
+            self.subscribers.add(
+                peer, request, (each for run in self.engine.runs.values() for each in run.fields.values())
+            )
+        elif isinstance(request, Unsubscribe):
+            self.subscribers.remove(peer)
+        elif isinstance(request, Query) and (peer not in self._queries or self._queries[peer].query != request):
             fields = []
-        else:
-            fields = [self.engine.field(query.run, query.field)]
-        return _WaitingQuery(query, {target: target.writes for target in fields})
+            if isinstance(request, GetPhases):
+                fields = list(self.engine.run(request.run).fields.values())
+            elif isinstance(request, GetResult):
+                fields = [self.engine.field(request.run, request.field)]
+            for each in fields:
+                self.engine.catch_up(each)
+            self._queries[peer] = _WaitingQuery(request, {each: each.record.received.writes for each in fields})
 
-    def _answer(self, query: GetResult | GetPhases | Suggest, now_s: float) -> Reply | None:
+    def _answer(self, query: Query, now_s: float) -> Reply | None:
+        engine = self.engine
         if isinstance(query, Suggest):
-            return self.engine.suggest(query, now_s)
+            return engine.suggest(query, now_s)
         if isinstance(query, GetPhases):
-            return self.engine.run(query.run).phases(query.ref)
-        target = self.engine.field(query.run, query.field)
+            return engine.run(query.run).phases(query.ref)
+        if isinstance(query, ListRuns):
+            runs = engine.runs.values() if query.run is None else [engine.run(query.run)]
+            return Runs(query.ref, tuple(run.info(query.run is not None) for run in runs))
+        if isinstance(query, GetInputs):
+            frames = self.journal.frames(
+                engine.field(query.run, query.field).opening, query.after, _INPUT_BYTES, query.only
+            )
+            sizes = np.array([len(frame) for _, frame in frames], np.int64)
+            joined = np.frombuffer(b"".join(frame for _, frame in frames), np.uint8)
+            return Inputs(query.ref, frames[-1][0] if frames else query.after, sizes, joined)
+        assert isinstance(query, GetResult)
+        target = engine.field(query.run, query.field)
         target.raise_failure()
         return target.change(query.since, query.ref)
-
-    def _write(self, peer: bytes, write: Write) -> None:
-        check_name("client", write.client)
-        writer = self._writers[write.client]
-        if write.seq > writer.seq + 1:
-            return  # an earlier write was lost with its connection; the client will resend both
-        if write.seq == writer.seq + 1:
-            writer.seq = write.seq
-            writer.remarks.pop(write.seq - WINDOW_MESSAGES, None)
-            try:
-                if notes := self.engine.apply(write):
-                    writer.remarks[write.seq] = Ack(write.seq, notes)
-            except Exception as error:
-                writer.remarks[write.seq] = _refusal(error, write)
-        self._replies.append((peer, writer.remarks.get(write.seq) or Ack(write.seq)))
-
-
-def _refusal(error: Exception, request: Request) -> Refusal:
-    seq = request.seq if isinstance(request, Write) else 0
-    ref = request.ref if isinstance(request, Query) else 0
-    if isinstance(error, SemwireError):
-        return Refusal(error.code, error.message, seq, ref)
-    log.error("%s failed", type(request).__name__, exc_info=error)
-    return Refusal("internal", f"the worker failed: {type(error).__name__}: {error}", seq, ref)

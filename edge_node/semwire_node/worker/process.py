@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,23 +18,16 @@ class WorkerProcess:
 
 
 @contextmanager
-def spawn_worker(*options: str, endpoint: str = "tcp://127.0.0.1:*") -> Iterator[WorkerProcess]:
-    """Run `semwire serve` with these options, by default on a free port."""
-    command = [
-        sys.executable,
-        "-m",
-        "semwire_node.cli",
-        "serve",
-        "--endpoint",
-        endpoint,
-        "--until-eof",
-        *options,
-    ]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        try:
-            if not (ready := re.search(r"tcp://\S+", process.stdout.readline())):
-                raise WorkerError("no_worker", "the worker did not start; its reason is above")
-            yield WorkerProcess(ready[0], process)
-        finally:
-            process.terminate()
+def spawn_worker(*options: str) -> Iterator[WorkerProcess]:
+    """Run `semwire serve`. Unless `options` say otherwise, it takes a free port and a journal that goes with it."""
+    with tempfile.TemporaryDirectory(prefix="semwire-") as scratch:
+        usual = ["--endpoint=tcp://127.0.0.1:*", f"--data-dir={scratch}", "--log-level=warning", "--until-eof"]
+        command = [sys.executable, "-m", "semwire_node.cli", "serve", *usual, *options]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+            assert process.stdout is not None
+            try:
+                if not (ready := re.search(r"tcp://\S+", process.stdout.readline())):
+                    raise WorkerError("no_worker", "the worker did not start; its reason is above")
+                yield WorkerProcess(ready[0], process)
+            finally:
+                process.terminate()

@@ -1,16 +1,10 @@
-"""The worker's socket and its two threads.
+"""The socket thread. It decodes requests, answers pings at once, and passes the rest to the engine thread."""
 
-The socket thread decodes requests and answers pings at once. All else goes to the engine thread,
-which owns the engine and hands encoded replies back. Nothing is shared but the two queues.
-"""
-
-import ipaddress
 import queue
 import threading
 import time
 import uuid
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import zmq
 
@@ -19,50 +13,57 @@ from semwire.codec import Malformed, decode_request, encode
 from semwire.errors import InputError, WorkerError
 from semwire.messages import (
     VERSION,
+    GetStatus,
     Hello,
     Ping,
     Pong,
     Refusal,
     Reply,
-    Request,
+    Status,
     Subscribe,
+    Suggest,
     Unsubscribe,
     Welcome,
+    Write,
 )
-from semwire_node.engine import Engine
-from semwire_node.worker.dispatch import WINDOW_BYTES, WINDOW_MESSAGES, Dispatcher
+from semwire_node.worker.dispatch import Arrival, Dispatcher
+from semwire_node.worker.gate import Gate, check_endpoint
+from semwire_node.worker.keyring import Keyring
+from semwire_node.worker.ledger import WINDOW_BYTES, WINDOW_MESSAGES, refusal
+from semwire_node.worker.loop import EngineLoop
+from semwire_node.worker.metrics import Metrics
 
-# About 2 ms of work between looks at the inbox.
-_BUDGET = 20_000
 _INBOX_MESSAGES = 1024
+_INBOX_BYTES = 32 << 20
 _RECEIVE_AT_ONCE = 128
 # Each wake of the socket thread takes the GIL from the engine, so under load it lets messages gather.
 _COALESCE_S = 0.0015
+_ROUNDS_S = 2.0
 
 
 class Server:
-    def __init__(self, engine: Engine, endpoint: str) -> None:
-        _check_loopback(endpoint)
+    def __init__(self, endpoint: str, keyring: Keyring | None) -> None:
+        check_endpoint(endpoint, keyring is not None)
+        self.metrics = Metrics()
         self._id = uuid.uuid4().hex
-        self._dispatcher = Dispatcher(engine)
-        self._inbox: queue.SimpleQueue[tuple[bytes, Request] | None] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[list[tuple[bytes, bytes]]] = queue.SimpleQueue()
-        self._subscriptions: dict[bytes, int] = {}
-        self._stopping = False
+        self._subscriptions: dict[bytes, tuple[int, str]] = {}
+        """Each subscribing peer's reference and key."""
+        self._stopping, self._received_bytes = False, 0
         self._context = zmq.Context()
         self._context.linger = 0
-        self._router = self._context.socket(zmq.ROUTER)
-        self._router.maxmsgsize = limits.MESSAGE_BYTES
+        self._router: zmq.Socket = self._context.socket(zmq.ROUTER)
+        self._router.maxmsgsize, self._router.rcvhwm = limits.MESSAGE_BYTES, 64
         # Otherwise a reply to a peer that has left, or is full, vanishes without a word.
         self._router.router_mandatory = True
         self._router.ipv6 = "[" in endpoint
         try:
+            self._gate = Gate(keyring, self._router) if keyring else None
             self._router.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
         except zmq.ZMQError as error:
             self._context.destroy()
             raise InputError(
-                "bad_endpoint",
-                f"cannot listen on {endpoint}: {error.strerror}; use another --endpoint",
+                "bad_endpoint", f"cannot listen on {endpoint}: {error.strerror}; use another --endpoint"
             ) from None
         self.endpoint = self._router.getsockopt_string(zmq.LAST_ENDPOINT)
 
@@ -70,37 +71,65 @@ class Server:
         """Make `serve` return; safe from a signal handler or another thread."""
         self._stopping = True
 
-    def serve(self) -> None:
-        outbox, doorbell = self._context.socket(zmq.PAIR), self._context.socket(zmq.PAIR)
-        outbox.hwm = doorbell.hwm = 0
-        outbox.bind("inproc://replies")
+    def close(self) -> None:
+        self._context.destroy(linger=200)
+
+    def serve(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._loop = dispatcher, EngineLoop(dispatcher, self.metrics)
+        bell, doorbell = self._context.socket(zmq.PAIR), self._context.socket(zmq.PAIR)
+        bell.hwm = doorbell.hwm = 0
+        bell.bind("inproc://replies")
         doorbell.connect("inproc://replies")
-        computing = threading.Thread(target=self._compute, args=(doorbell,), name="engine")
+
+        def hand_over(frames: list[tuple[bytes, bytes]]) -> None:
+            self._outbox.put(frames)
+            doorbell.send(b"")
+
+        computing = threading.Thread(target=self._loop.run, args=(hand_over,), name="engine")
         computing.start()
-        poller = zmq.Poller()
-        poller.register(outbox, zmq.POLLIN)
+        poller, next_round_s = zmq.Poller(), 0.0
+        for socket in (bell, *([self._gate.socket] if self._gate else [])):
+            poller.register(socket, zmq.POLLIN)
         try:
             while not self._stopping:
                 if not computing.is_alive():
                     raise WorkerError("internal", "the engine thread died; its traceback is above")
-                has_room = self._inbox.qsize() < _INBOX_MESSAGES
-                poller.register(self._router, zmq.POLLIN if has_room else 0)
-                ready = dict(poller.poll(100 if has_room else 1))
-                if outbox in ready:
-                    self._send_waiting(outbox)
+                poller.register(self._router, zmq.POLLIN if self._has_room else 0)
+                ready = dict(poller.poll(100 if self._has_room else 1))
+                self._send_waiting(bell)
+                if self._gate and self._gate.socket in ready:
+                    self._gate.answer()
                 if self._router in ready:
-                    working = self._dispatcher.engine.busy
+                    working = dispatcher.engine.busy
                     self._receive_waiting()
                     if working:
                         time.sleep(_COALESCE_S)
+                if time.monotonic() >= next_round_s:
+                    next_round_s = time.monotonic() + _ROUNDS_S
+                    self._do_rounds()
         finally:
-            self._inbox.put(None)
+            self._loop.inbox.put(None)
             computing.join()
-            self._context.destroy()
+            self._send_waiting(bell)
 
-    def _send_waiting(self, outbox: zmq.Socket) -> None:
+    @property
+    def _has_room(self) -> bool:
+        return (
+            self._loop.inbox.qsize() < _INBOX_MESSAGES and self._received_bytes - self._loop.taken_bytes < _INBOX_BYTES
+        )
+
+    def _do_rounds(self) -> None:
+        """Find the subscribers that have vanished, which only sending shows, or whose key was revoked."""
+        if self._gate:
+            self._gate.reload()
+        for peer, (_, key) in list(self._subscriptions.items()):
+            if self._gate and key not in self._gate.clients:
+                self._drop(peer)
+            self._send(peer, encode(self._answer(peer, Ping(0), False)))
+
+    def _send_waiting(self, bell: zmq.Socket) -> None:
         for _ in range(self._outbox.qsize()):
-            outbox.recv()
+            bell.recv()
             for peer, frame in self._outbox.get():
                 self._send(peer, frame)
 
@@ -108,69 +137,61 @@ class Server:
         with suppress(zmq.Again):
             for _ in range(_RECEIVE_AT_ONCE):
                 peer, frame = self._router.recv(zmq.NOBLOCK), self._router.recv(copy=False)
-                self._receive(peer, frame.bytes, *(self._router.recv_multipart() if frame.more else ()))
+                more = self._router.recv_multipart(copy=False) if frame.more else ()
+                self._receive(peer, str(frame.get("User-Id")) if self._gate else "", frame.bytes, len(more))
+                if not self._has_room:
+                    break
 
-    def _receive(self, peer: bytes, *frames: bytes) -> None:
+    def _receive(self, peer: bytes, key: str, frame: bytes, more_frames: int) -> None:
         try:
-            if len(frames) != 1:
-                raise Malformed("bad_message", f"a message is one frame, not {len(frames)}; use a DEALER socket")
-            request = decode_request(frames[0])
+            if more_frames:
+                raise Malformed("bad_message", f"a message is one frame, not {1 + more_frames}; use a DEALER socket")
+            request = decode_request(frame)
         except Malformed as error:
-            self._send(peer, encode(Refusal(error.code, error.message[:2000], error.seq, error.ref)))
-            return
-        if isinstance(request, Hello | Ping):
-            self._send(peer, encode(self._answer(peer, request)))
-            return
+            return self._reply(peer, Refusal(error.code, error.message[:2000], error.seq, error.ref))
+        client = self._gate.clients.get(key) if self._gate else None
+        read_only = bool(client and client.read_only)
+        if self._gate and (not client or (read_only and isinstance(request, Write | Suggest))):
+            reason = f"key {client.name} is read-only" if client else "this key has been revoked"
+            return self._reply(
+                peer, refusal(InputError("forbidden", f"{reason}; get another with `semwire keys`"), request)
+            )
+        if isinstance(request, Hello | Ping | GetStatus):
+            return self._reply(peer, self._answer(peer, request, read_only))
         if isinstance(request, Subscribe):
-            self._subscriptions[peer] = request.ref
+            self._subscriptions[peer] = request.ref, key
         elif isinstance(request, Unsubscribe):
             self._subscriptions.pop(peer, None)
-        self._inbox.put((peer, request))
+        self._received_bytes += len(frame)
+        self._loop.inbox.put(Arrival(peer, request, frame, time.monotonic()))
 
-    def _answer(self, peer: bytes, query: Hello | Ping) -> Reply:
+    def _answer(self, peer: bytes, query: Hello | Ping | GetStatus, read_only: bool) -> Reply:
+        identity = self._id, self._dispatcher.journal.identity
         if isinstance(query, Ping):
-            return Pong(query.ref, self._id, self._id, self._dispatcher.revision, self._subscriptions.get(peer, 0))
+            return Pong(query.ref, *identity, self._dispatcher.revision, self._subscriptions.get(peer, (0,))[0])
+        if isinstance(query, GetStatus):
+            return Status(query.ref, self.metrics.values())
         if query.version != VERSION:
             message = f"the client speaks protocol {query.version} but this worker speaks {VERSION}"
             return Refusal("bad_version", message, ref=query.ref)
         bundle = self._dispatcher.engine.bundle
         return Welcome(
-            query.ref, self._id, self._id, bundle.manifest.name, bundle.provider, WINDOW_MESSAGES, WINDOW_BYTES
+            query.ref, *identity, bundle.manifest.name, bundle.provider, read_only, WINDOW_MESSAGES, WINDOW_BYTES
         )
+
+    def _reply(self, peer: bytes, reply: Reply) -> None:
+        self.metrics.replied(reply)
+        self._send(peer, encode(reply))
 
     def _send(self, peer: bytes, frame: bytes) -> None:
         try:
             self._router.send(peer, zmq.SNDMORE | zmq.NOBLOCK)
         except zmq.ZMQError:
             # A writer will resend, and a subscriber will learn from its next ping to start over.
-            if self._subscriptions.pop(peer, None) is not None:
-                self._inbox.put((peer, Unsubscribe()))
+            self._drop(peer)
         else:
             self._router.send(frame, 0, copy=len(frame) < 1 << 20)
 
-    def _compute(self, doorbell: zmq.Socket) -> None:
-        dispatcher = self._dispatcher
-        while True:
-            for _ in range(max(self._inbox.qsize(), not dispatcher.engine.busy)):
-                if (entry := self._inbox.get()) is None:
-                    return
-                dispatcher.handle(*entry)
-            dispatcher.advance(_BUDGET)
-            if replies := dispatcher.take_replies(time.monotonic()):
-                self._outbox.put([(peer, encode(reply)) for peer, reply in replies])
-                doorbell.send(b"")
-
-
-def _check_loopback(endpoint: str) -> None:
-    try:
-        parts = urlsplit(endpoint)
-        host = parts.hostname or ""
-        local = parts.scheme == "tcp" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
-    except ValueError:
-        local = False
-    if not local:
-        raise InputError(
-            "bad_endpoint",
-            f"endpoint {endpoint} is not a loopback TCP address; the worker does not authenticate clients, "
-            "so it listens only on addresses like tcp://127.0.0.1:5555",
-        )
+    def _drop(self, peer: bytes) -> None:
+        if self._subscriptions.pop(peer, None):
+            self._loop.inbox.put(Arrival(peer, Unsubscribe()))

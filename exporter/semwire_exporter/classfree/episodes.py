@@ -10,7 +10,7 @@ import torch
 from scipy import ndimage, special
 from torch import Tensor, nn
 
-from semwire_exporter.classfree.network import Chances, ImageFeatures, Vote, as_tensors
+from semwire_exporter.classfree.network import FEATURES, Chances, ImageFeatures, Vote, as_tensors
 from semwire_exporter.classfree.scenes import Scene, Scenes, made_up_counts
 from semwire_exporter.config import Config
 from semwire_exporter.task import Task
@@ -68,9 +68,7 @@ class Network(nn.Module):
         evidence = Evidence(*gather(pixels, *seen, beliefs, pooled))
         needed, places = np.unique(np.vstack([pixels, evidence.ends]), return_inverse=True)
         patches, places_tensor = as_tensors(self, episode.picture.prepare(needed), places.ravel())
-        features = (
-            self.image(patches).index_select(0, places_tensor).reshape(-1, len(pixels), self.image[-1].out_features)
-        )  # type: ignore[arg-type]
+        features = self.image(patches).index_select(0, places_tensor).reshape(-1, len(pixels), FEATURES)
         return evidence, [*as_tensors(self, *evidence[:4]), features[0], features[1:]]
 
 
@@ -157,7 +155,7 @@ class Episodes(Task):
     @staticmethod
     def _labelled(episode: Episode, pixels: np.ndarray) -> np.ndarray:
         labelled = pixels[episode.truth[pixels] >= 0]
-        return (labelled if len(labelled) else episode.truth.argmax(keepdims=True)).astype(np.int32)
+        return (labelled if len(labelled) else np.array([episode.truth.argmax()])).astype(np.int32)
 
     def _make(self, number: int, held_out: bool) -> Episode:
         rng = np.random.default_rng([self._config.seed, number, held_out, 1])

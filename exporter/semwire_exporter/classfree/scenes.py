@@ -37,7 +37,7 @@ def real_scene(image: np.ndarray, labels: np.ndarray, side: int, rng: np.random.
     if zoom > 1 or rng.random() < 0.4:
         grain = np.median(np.abs(np.diff(image[window].astype(np.float32))))
         grey += rng.uniform(0.2, 1.5) * grain * rng.standard_normal(grey.shape, np.float32)
-    turns, flip = rng.integers(4), rng.choice([-1, 1])
+    turns, flip = int(rng.integers(4)), rng.choice([-1, 1])
     return np.rot90(grey, turns)[::flip], np.rot90(crop, turns)[::flip]
 
 
@@ -52,7 +52,7 @@ def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
         labels[textures.between_particles(shape, max(3 * grain_px, 30), rng)] = len(levels)
         levels.append(min(levels) - rng.uniform(1, 6))
     for _ in range(rng.integers(4)):  # rare bright grains, or holes
-        textures.scatter(labels, len(levels), rng.integers(1, 12), _log_uniform(1.2, 5, rng), 1.5, rng)
+        textures.scatter(labels, len(levels), int(rng.integers(1, 12)), _log_uniform(1.2, 5, rng), 1.5, rng)
         levels.append(max(levels) + rng.exponential(3) if rng.random() < 0.75 else min(levels) - rng.exponential(2))
     for _ in range(rng.integers(3)):  # cracks filled with another mineral
         labels[textures.veins(shape, rng.uniform(20, 80), rng.uniform(1, 4), rng)] = rng.integers(count)

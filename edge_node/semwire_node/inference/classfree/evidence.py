@@ -62,7 +62,7 @@ def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
 
 
 @inlined
-def squash(value: float) -> np.float32:
+def squash(value: float | np.floating) -> np.float32:
     """Nearly a logarithm, at a tenth of the price."""
     return np.sqrt(np.sqrt(np.float32(value) + np.float32(0.3))) - np.float32(1.2)
 
@@ -143,10 +143,10 @@ def gather(
         typical = one + away[min(3, linked - 1)] if linked else one
         for entry in range(len(squashed)):  # one long loop, so that it is vectorised
             squashed[entry] = squash(squashed[entry])
-        for slot in range(linked):
+        for edge in range(linked):
             for column in range(len(measures)):
-                edges[slot, n, 1 + column] = measures[column, slot]
-            edges[slot, n, 11] = min(away[slot] / typical, np.float32(3)) - one
+                edges[edge, n, 1 + column] = measures[column, edge]
+            edges[edge, n, 11] = min(away[edge] / typical, np.float32(3)) - one
         squashed[:] = 0
         seated = 0
         while seated < min(CANDIDATES - 1, ballots):
@@ -163,10 +163,10 @@ def gather(
             if seated < CANDIDATES and phase >= 0 and seat[phase] < 0:
                 seat[phase], phases[seated, n] = seated, phase
                 seated += 1
-        for slot in range(linked):
+        for edge in range(linked):
             for rank in range(TOP):
-                if seat[believed[points[slot], rank]] >= 0:
-                    backing[seat[believed[points[slot], rank]], slot, n] += chances[points[slot], rank]
+                if seat[believed[points[edge], rank]] >= 0:
+                    backing[seat[believed[points[edge], rank]], edge, n] += chances[points[edge], rank]
         for place in range(seated):
             phase = phases[place, n]
             candidates[place, n, 0] = one

@@ -4,13 +4,15 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from semwire_node.arrays import kernel
 from semwire_node.inference.classfree.picture import BINS, Picture
 
 CANDIDATES = 4
 MAX_OFFSET = 6
-_OFFSET_BINS = 12
+_OFFSET_BINS = 16
+_SIGMAS = 2.5
 
 
 class GreyTable(NamedTuple):
@@ -80,7 +82,7 @@ def estimate_offset(
     """The shift of the points at which grey best predicts phase, if that clearly beats `presumed`."""
     keep = picture.scanned[positions(yx, presumed, picture.scanned.shape)]
     yx, labels = yx[keep], np.unique(labels[keep], return_inverse=True)[1]
-    if len(yx) < 50:
+    if len(yx) < 150:
         return presumed
 
     def bins_at(offset: tuple[int, int]) -> np.ndarray:
@@ -94,11 +96,14 @@ def estimate_offset(
         table = np.bincount(cells, minlength=_OFFSET_BINS * (labels.max() + 1)).reshape(_OFFSET_BINS, -1) + 0.5
         return -np.log(table / table.sum(axis=1, keepdims=True)).ravel()[cells]
 
-    span, totals = range(-MAX_OFFSET, MAX_OFFSET + 1), {}
-    for offset in ((dy, dx) for dy in span for dx in span):
-        totals[offset] = surprise(offset).sum()
+    span = range(-MAX_OFFSET, MAX_OFFSET + 1)
+    totals = np.zeros((len(span), len(span)))
+    for row, column in np.ndindex(totals.shape):
+        totals[row, column] = surprise((span[row], span[column])).sum()
         yield len(yx) // 3 + 500
-    best = min(totals, key=totals.__getitem__)
+    # The true minimum is a few pixels wide, where the noise differs from shift to shift.
+    row, column = divmod(int(ndimage.gaussian_filter(totals, 0.7, mode="nearest").argmin()), len(span))
+    best = span[row], span[column]
     gains = surprise(presumed) - surprise(best)
-    # Three standard errors, for the best of 169 shifts always gains a little by chance.
-    return best if gains.sum() > max(3 * gains.std() * len(gains) ** 0.5, 5) else presumed
+    # The best of 169 shifts always gains a little by chance.
+    return best if gains.sum() > max(_SIGMAS * gains.std() * len(gains) ** 0.5, 8) else presumed

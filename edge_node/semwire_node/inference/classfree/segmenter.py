@@ -6,17 +6,13 @@ update when it has doubled or closes, and otherwise as a `refresh` that is built
 and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
 """
 
-from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from semwire.errors import InputError
-from semwire.messages import Phase, StartRun
 from semwire_node.arrays import Work, kernel, slices
-from semwire_node.channels import ChannelMap
 from semwire_node.graph.dirty import DirtySet, mark
 from semwire_node.graph.joint import JointGraph
-from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree import fitting
 from semwire_node.inference.classfree.evidence import Beliefs, Evidence, gather, pooled_beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES, positions
@@ -24,44 +20,19 @@ from semwire_node.inference.classfree.picture import estimate_scale
 from semwire_node.inference.classfree.view import ImageView, PhaseView
 from semwire_node.inference.inputs import Batch, FieldInputs
 from semwire_node.inference.model import Patch
-from semwire_node.phases.binning import phase_bins
 from semwire_node.phases.counting import Mixture, tempered
 from semwire_node.phases.discovery import MAX_PHASES, first_new
-from semwire_node.phases.library import Library
-from semwire_node.phases.registry import Registry
+
+if TYPE_CHECKING:
+    from semwire_node.inference.classfree.model import ClassFreeModel
 
 _SLICE = 1000
 _REFRESH_GROWTH = 1.25
 _NEW_PHASES_AT_ONCE = 4
 
 
-class ClassFreeModel:
-    def __init__(self, bundle: Bundle, start: StartRun, library: Library) -> None:
-        if start.kind != "counts":
-            raise InputError(
-                "model_mismatch", "phases are discovered from counts; for values, serve a trained bundle with --model"
-            )
-        self.bundle = bundle
-        self.bins = phase_bins(start.channels)
-        self.all_channels = ChannelMap.identity(len(start.channels))
-        self.notes = library.check(start.channels, start.beam_kv)
-        self.registry = Registry(start.channels, start.beam_kv, self.bins.size, library)
-        self.given_offset = start.offset
-        self.settled_offset = start.offset or (0, 0)
-
-    @property
-    def classes(self) -> Mapping[int, Phase]:
-        return self.registry.phases
-
-    def check_tile(self, image: np.ndarray) -> None:
-        """Any image will do: its channels are averaged and its scale is estimated."""
-
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "ClassFreeSegmenter":
-        return ClassFreeSegmenter(self, inputs, patches)
-
-
 class ClassFreeSegmenter:
-    def __init__(self, model: ClassFreeModel, inputs: FieldInputs, patches: list[Patch]) -> None:
+    def __init__(self, model: "ClassFreeModel", inputs: FieldInputs, patches: list[Patch]) -> None:
         self.graph = JointGraph(inputs.shape, model.bundle.manifest.graph)
         self.graph.scanned[:] = True  # the graph is in the points' frame, which tiles say nothing of
         self.offset = model.settled_offset
@@ -97,11 +68,11 @@ class ClassFreeSegmenter:
             self.graph.clean()
         elif closing or measurements >= 2 * self._fitted_measurements or self._new_pixels > self._scaled_pixels / 2:
             self.refresh = None
-            yield from self._refit(closing)
+            yield from self._refit(self._model.settled_offset if closing else self.offset)
         else:
             yield from self._update_dirty(batch)
             if self.refresh is None and (self._stale or measurements >= _REFRESH_GROWTH * self._fitted_measurements):
-                self.refresh = self._refit(False)
+                self.refresh = self._refit(self.offset)
         self.graph.clean()
 
     def _read(self, points: np.ndarray) -> np.ndarray:
@@ -117,7 +88,7 @@ class ClassFreeSegmenter:
         around = self.graph.nearest.points[pixels[order]]
         return order, np.where(around < 0, order[:, None], around)
 
-    def _refit(self, closing: bool) -> Work:
+    def _refit(self, presumed: tuple[int, int]) -> Work:
         model, image = self._model, self._image
         self._fitted_measurements, self._touched_since_fit, self._stale = self._inputs.measurements, [], False
         if image is None or self._new_pixels:
@@ -132,7 +103,7 @@ class ClassFreeSegmenter:
         rank[order] = np.arange(len(order))
         yield len(order)
         beside = rank[around[:, min(4, around.shape[1] - 1)]]
-        view, added = yield from fitting.fit_phases(self._read, order, beside, model.registry, model.settled_offset)
+        view, added = yield from fitting.fit_phases(self._read, order, beside, model.registry, presumed)
         if model.given_offset is None:
             yield from fitting.fit_offset(view, image.picture, yx, order)
         yield from fitting.name_phases(
@@ -147,9 +118,12 @@ class ClassFreeSegmenter:
         if self._new_pixels:
             self._scaled_pixels, self._new_pixels = int(self._scanned.sum()), 0
         yield from self.sweep()
-        if closing:
-            model.registry.settle(view.ids, added)
-            model.settled_offset = view.offset
+        self._added = added
+
+    def finish(self) -> None:
+        if self._view:
+            self._model.registry.settle(self._view.ids, self._added)
+            self._model.settled_offset = self._view.offset
 
     def sweep(self) -> Work:
         """Pool every point and vote at every pixel."""

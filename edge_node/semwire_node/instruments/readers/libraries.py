@@ -47,7 +47,7 @@ def read_library(paths: Sequence[Path] | None) -> Library | None:
         raise InputError("bad_file", f"{paths[0]} holds no spectra ({', '.join(SPECTRUM_SUFFIXES)}) or phases")
     for entry in entries:
         check_name("library entry", entry.name)
-    return Library(entries)
+    return Library(entries, ", ".join(path.name for path in paths))
 
 
 def _entries(path: Path) -> list[Entry]:

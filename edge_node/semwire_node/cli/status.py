@@ -1,0 +1,26 @@
+"""`semwire status`"""
+
+import json
+from argparse import Namespace
+
+from semwire_node.cli.connection import reach_worker
+
+
+def run(args: Namespace) -> None:
+    with reach_worker(args) as worker:
+        s = worker.status()
+    if args.json:
+        print(json.dumps({"model": worker.model, "provider": worker.provider, **s}))
+        return
+    print(
+        f"worker   model {worker.model} on {worker.provider.upper()}, up {s['uptime_seconds'] / 3600:.2f} h, "
+        f"{s['memory_bytes'] / 1e6:.0f} MB of memory, {s['subscribers']:.0f} subscribers\n"
+        f"input    {s['points_per_second']:.0f} points/s; {s['points_total']:.0f} points and {s['tiles_total']:.0f} tiles "
+        f"taken, {s['refusals_total']:.0f} requests refused\n"
+        f"backlog  {s['backlog_points']:.0f} points; the latest map took {1000 * s['latency_seconds']:.0f} ms\n"
+        f"stored   {s['runs']:.0f} runs, {s['fields']:.0f} fields ({s['fields_in_memory']:.0f} in memory, "
+        f"{s['fields_failed']:.0f} failed)\n"
+        f"journal  {s['journal_bytes'] / 1e6:.0f} MB, {s['disk_free_bytes'] / 1e9:.1f} GB free"
+        + "; IT CANNOT BE WRITTEN, so input is being refused"
+        * bool(s["disk_full"])
+    )

@@ -1,0 +1,37 @@
+"""Plain values and arrays as compressed bytes, for what the worker stores. Nothing here can run code."""
+
+import io
+import zlib
+from typing import Any
+
+import msgpack
+import numpy as np
+
+_ARRAY = 1
+
+
+def compress(data: bytes) -> bytes:
+    # Spectra and maps are mostly runs; looking for other repeats is slower and gains nothing.
+    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return compressor.compress(data) + compressor.flush()
+
+
+def pack(value: Any) -> bytes:
+    """Dataclasses become maps, and lists come back as tuples."""
+    return compress(msgpack.packb(value, default=_plain))
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(zlib.decompress(data), ext_hook=_array, use_list=False, strict_map_key=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        buffer = io.BytesIO()
+        np.save(buffer, value, allow_pickle=False)
+        return msgpack.ExtType(_ARRAY, buffer.getvalue())
+    return value.item() if isinstance(value, np.generic) else vars(value)
+
+
+def _array(code: int, data: bytes) -> np.ndarray:
+    return np.load(io.BytesIO(data), allow_pickle=False)

@@ -1,0 +1,65 @@
+"""The engine thread: take requests, commit, compute a slice, reply. It alone touches the engine and journal."""
+
+import queue
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from semwire.codec import encode
+from semwire.messages import Reply
+from semwire_node.worker.dispatch import Arrival, Dispatcher
+from semwire_node.worker.metrics import Metrics
+
+# About 2 ms of work between looks at the inbox.
+_BUDGET = 20_000
+_CHORES_S = 0.25
+# While there is work, subscribers get at most this share of the time; their changes merge meanwhile.
+_SUBSCRIBER_SHARE = 0.08
+
+
+class EngineLoop:
+    def __init__(self, dispatcher: Dispatcher, metrics: Metrics) -> None:
+        self.inbox: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
+        self.taken_bytes = 0
+        self._dispatcher, self._metrics = dispatcher, metrics
+        self._next_intake_s = self._next_changes_s = self._next_chores_s = 0.0
+
+    def run(self, send: Callable[[list[tuple[bytes, bytes]]], None]) -> None:
+        """Until the inbox gives None; what came before that is stored and answered."""
+        dispatcher, stopping = self._dispatcher, False
+        while not stopping:
+            idle = not (dispatcher.engine.busy or dispatcher.subscribers.are_owed)
+            if idle or time.monotonic() >= self._next_intake_s:
+                stopping = self._take_in(wait=idle)
+            self._metrics.published(dispatcher.advance(_BUDGET))
+            frames = self._encode(dispatcher.take_replies(time.monotonic()))
+            if (started_s := time.monotonic()) >= self._next_changes_s or not dispatcher.engine.busy:
+                frames += self._encode(dispatcher.subscribers.take_changes())
+                self._next_changes_s = started_s + min((time.monotonic() - started_s) / _SUBSCRIBER_SHARE, 1.0) - 0.004
+            if frames:
+                send(frames)
+            if time.monotonic() >= self._next_chores_s:
+                self._next_chores_s = time.monotonic() + _CHORES_S
+                dispatcher.ledger.save(everything=idle)
+                dispatcher.park_idle(time.monotonic())
+                self._metrics.update(dispatcher, self.inbox.qsize())
+        dispatcher.ledger.save(everything=True)
+
+    def _take_in(self, wait: bool) -> bool:
+        entries = []
+        with suppress(queue.Empty):
+            entries.append(self.inbox.get(wait, _CHORES_S))
+            entries += [self.inbox.get() for _ in range(self.inbox.qsize())]
+        if arrivals := [entry for entry in entries if entry]:
+            started_s = time.monotonic()
+            self._dispatcher.handle(arrivals)
+            self._metrics.received(self._dispatcher.engine.live_fields, arrivals[0].at_s)
+            self.taken_bytes += sum(len(arrival.frame) for arrival in arrivals)
+            # A commit can take as long as the disk likes; computing gets longer, and the next commit is larger.
+            self._next_intake_s = time.monotonic() + min(3 * (time.monotonic() - started_s), 0.05)
+        return None in entries
+
+    def _encode(self, replies: Sequence[tuple[bytes, Reply]]) -> list[tuple[bytes, bytes]]:
+        for _, reply in replies:
+            self._metrics.replied(reply)
+        return [(peer, encode(reply)) for peer, reply in replies]

@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+from semwire.acquisition import short_path
+from semwire.messages import SetMask, SetWeight, Suggest
+from semwire_node.engine import Engine
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.patterns import pattern
+from semwire_node.instruments.simulator import Recipe, simulate
+from semwire_node.reports.evaluation import evaluate
+from semwire_node.reports.trials import OURS, class_names, score
+from tests.edge_node.test_class_free import ROCK
+
+RNG = np.random.default_rng
+
+
+def test_with_an_image_alone_points_spread_out(default_bundle):
+    yx = LocalField(Engine(default_bundle), ROCK).suggest(40)
+    assert len(yx) == 40 and np.sort(pdist(yx))[10] > 12
+    assert np.histogram2d(*yx.T, bins=2, range=[(0, 160), (0, 200)])[0].min() >= 5
+
+
+def test_no_pixel_is_suggested_twice_until_it_expires_and_a_mask_is_kept(default_bundle):
+    small = replace(ROCK, image=ROCK.image[:20, :30])
+    engine, mask = Engine(default_bundle), np.indices((20, 30)).sum(axis=0) < 25
+    field = LocalField(engine, small)
+    engine.apply(SetMask("c", 1, "run", small.name, np.packbits(mask)))
+    seen = np.zeros(small.shape, int)
+    batches = []
+    while len(yx := field.suggest(17)):
+        np.add.at(seen, tuple(yx.T), 1)
+        batches.append(yx)
+        if len(batches) > 1:
+            field.measure(yx, RNG(0))
+    np.testing.assert_array_equal(seen, mask)
+    again = engine.suggest(Suggest(1, "run", small.name, 50), 61.0).yx
+    assert sorted(again.tolist()) == sorted(batches[0].tolist())
+
+
+@pytest.mark.parametrize("bundle", ["default_bundle", "demo_bundle"])
+def test_adaptive_points_beat_a_grid(bundle, request):
+    rock = simulate(21, (200, 200), Recipe(grain_px=25, particles=True))
+    trials = evaluate(request.getfixturevalue(bundle), rock, [0.028], ["adaptive", "grid"]).trials
+    adaptive, grid = (
+        trials[name][-1 if name == "grid" else [round(t.fraction, 3) for t in trials[name]].index(0.028)]
+        for name in ("adaptive", "grid")
+    )
+    assert adaptive.scores[OURS].error < 0.9 * grid.scores[OURS].error
+
+
+def test_bright_grains_come_early_and_resin_is_skipped(default_bundle):
+    rock = simulate(22, (200, 200), Recipe(grain_px=25, particles=True))
+    field = LocalField(Engine(default_bundle), rock)
+    field.measure_adaptively(800, RNG(0))
+    met = rock.labels[tuple(field.yx.T)]
+    assert {rock.classes.index(name) for name in Recipe().rare} <= set(met[:200])
+    resin = rock.classes.index("Resin")
+    assert np.mean(met[300:] == resin) < 0.6 * np.mean(rock.labels == resin)
+
+
+def test_a_weight_draws_points_to_its_phase(default_bundle):
+    shares = []
+    for weight in (1, 30):
+        engine = Engine(default_bundle)
+        field = LocalField(engine, ROCK)
+        field.measure(pattern("grid", ROCK.shape, 0.01, None), RNG(0))
+        result = field.result()
+        (calcite,) = (key for key, name in class_names(ROCK, result, field.yx).items() if name == "Calcite")
+        engine.apply(SetWeight("c", 1, "run", calcite, weight))
+        shares.append(np.mean(result.labels[tuple(field.suggest(100).T)] == calcite))
+    assert shares[1] > 2 * shares[0]
+
+
+def test_the_audit_interval_holds_the_error(default_bundle):
+    rock = simulate(23, (350, 350), Recipe(grain_px=10))
+    field, rng = LocalField(Engine(default_bundle), rock), RNG(0)
+    for _ in range(20):
+        field.measure(field.suggest(100, audit_share=0.2), rng)
+    result = field.close()
+    estimate, error = result.estimate, score(rock, result, field.yx, False).scores[OURS].error
+    assert estimate.audits >= 300 and estimate.low <= error <= estimate.high < estimate.low + 0.1
+
+
+def test_a_short_path_visits_the_same_points_in_far_less_travel():
+    yx = RNG(0).integers(0, 500, (200, 2))
+    ordered = short_path(yx)
+    assert sorted(ordered.tolist()) == sorted(yx.tolist())
+    assert np.hypot(*np.diff(ordered, axis=0).T).sum() < np.hypot(*np.diff(yx, axis=0).T).sum() / 6
