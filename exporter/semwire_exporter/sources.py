@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from semwire.errors import InputError
 from semwire_exporter.config import Config
-from semwire_node.instruments.readers.npz import read_map
+from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.specimen import Specimen
 
 

@@ -5,7 +5,7 @@ from semwire.client import Worker, connect
 from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
 from semwire.field import Field
 from semwire.library import PhaseSpectrum
-from semwire.messages import EnergyAxis, Estimate, Phase
+from semwire.messages import EnergyAxis, Estimate, FieldInfo, Phase, RunInfo
 from semwire.mirror import Region, Result
 from semwire.run import Run
 from semwire.subscription import Subscription, subscribe
@@ -15,6 +15,7 @@ __all__ = [
     "EnergyAxis",
     "Estimate",
     "Field",
+    "FieldInfo",
     "InputError",
     "Phase",
     "PhaseSpectrum",
@@ -22,6 +23,7 @@ __all__ = [
     "Region",
     "Result",
     "Run",
+    "RunInfo",
     "SemwireError",
     "Subscription",
     "Worker",

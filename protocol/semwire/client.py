@@ -24,7 +24,7 @@ from semwire.messages import (
 from semwire.run import Run
 from semwire.session import Session
 from semwire.spool import DEFAULT_FOLDER, read_spool
-from semwire.subscription import Subscription
+from semwire.subscription import Changes, Subscription
 
 
 def connect(
@@ -102,7 +102,7 @@ class Worker:
 
     def subscribe(self, *, run: str | None = None, field: str | None = None, archive: bool = True) -> Subscription:
         """`semwire.subscribe` for this worker, on a connection of its own."""
-        return Subscription(self._session.link.twin(), run, field, archive, self._session.timeout_s)
+        return Subscription(Changes(self._session.link.twin(), run, field, archive, self._session.timeout_s))
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait until the worker has acknowledged everything sent."""
@@ -132,6 +132,10 @@ class Worker:
                 error.add_note(f"the unacknowledged input is kept; deliver it with: semwire resend {spool}")
             raise
         self._session.close()
+
+    def abandon(self) -> None:
+        """Disconnect at once, and drop whatever is unacknowledged."""
+        self._session.link.close()
 
     def __enter__(self) -> Self:
         return self

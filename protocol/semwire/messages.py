@@ -46,6 +46,11 @@ class Phase:
     """The closest library entries, best first, whether or not any fits."""
     merged: tuple[int, ...] = ()
     """The ids that were merged into this one."""
+    density_g_cm3: float | None = None
+
+    @property
+    def is_background(self) -> bool:
+        return self.status == "background" or self.name.casefold() in ("background", "resin")
 
     def __str__(self) -> str:
         return self.name
@@ -343,8 +348,11 @@ class Change(Answer):
     labels: np.ndarray
     confidence: np.ndarray
     measured: np.ndarray
+    suggested: np.ndarray
     classes: tuple[Phase, ...] | None = None
     estimate: Estimate | None = None
+    audits: tuple[tuple[int, int, int], ...] = ()
+    audited_pixels: int = 0
     error: str | None = None
 
 

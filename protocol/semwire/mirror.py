@@ -9,6 +9,7 @@ import numpy as np
 from semwire.errors import ProtocolError
 from semwire.limits import BLOCK
 from semwire.messages import Change, Estimate, Phase
+from semwire.pictures import as_html
 
 
 class Region(NamedTuple):
@@ -45,6 +46,9 @@ class Result:
     """Added to the position a point was reported at, this gives its pixel in the image and this map."""
     estimate: Estimate | None
     """None until 20 audit points from `suggest` have been measured."""
+    audits: tuple[tuple[int, int, int], ...]
+    """What the map said, what the spectrum said, and how often, at points drawn from `audited_pixels` pixels."""
+    audited_pixels: int
     error: str | None
     _confidence: np.ndarray
 
@@ -52,6 +56,9 @@ class Result:
     def confidence(self) -> np.ndarray:
         """(h, w) float32 probability of each label, in steps of 1/255."""
         return self._confidence / np.float32(255)
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self).strip("<>"), self.labels, self.classes)
 
     def __repr__(self) -> str:
         height, width = self.labels.shape
@@ -117,6 +124,8 @@ class Mirror:
             pixel_um=change.pixel_um,
             offset=change.offset,
             estimate=change.estimate,
+            audits=change.audits,
+            audited_pixels=change.audited_pixels,
             error=change.error,
             _confidence=self._map.confidence[whole].copy(),
         )

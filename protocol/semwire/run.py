@@ -1,8 +1,11 @@
 """One specimen under one calibration: its fields and its phases."""
 
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from semwire import checks
 from semwire.arguments import as_pair, as_phase_id
@@ -10,6 +13,7 @@ from semwire.errors import InputError
 from semwire.field import Field
 from semwire.library import PhaseSpectrum, write_library
 from semwire.messages import (
+    AddPoints,
     FieldInfo,
     GetPhases,
     ListRuns,
@@ -22,6 +26,7 @@ from semwire.messages import (
     SetWeight,
     StartRun,
 )
+from semwire.mineralogy import Tables
 from semwire.session import Session
 
 
@@ -74,6 +79,23 @@ class Run:
     def set_weight(self, phase: int | Phase, weight: float) -> None:
         """Make suggestions count this phase's pixels `weight` times; 1 is the default."""
         self._edit(SetWeight, phase, float(weight))
+
+    def tables(
+        self,
+        densities: Mapping[int | str, float] | None = None,
+        *,
+        keep: Callable[[np.ndarray, tuple[int, int]], object] | None = None,
+    ) -> Tables:
+        """Modal mineralogy, grains and the rest, over all fields. `densities` are g/cm³ by phase id or name."""
+        entries = self.info().fields
+        fields = {entry.name: entry for entry in entries if entry.state != "failed"}
+
+        def points_of(name: str) -> Iterator[AddPoints]:
+            return (write for write in self.field(fields[name]).inputs(AddPoints) if isinstance(write, AddPoints))
+
+        tables = Tables((self.field(entry).result() for entry in fields.values()), points_of, densities, keep)
+        tables.notes += [f"field {entry.name} failed and is left out" for entry in entries if entry.name not in fields]
+        return tables
 
     def save_library(self, path: str | PathLike[str]) -> None:
         """Keep the run's phases, under their present names, for `semwire serve --library`."""

@@ -28,10 +28,12 @@ def subscribe(
     Without `archive`, stored fields that are not being worked on come only if they change.
     An idle worker is waited for without end. One that is silent for `timeout_s` raises `WorkerTimeout`.
     """
-    return Subscription(Link(endpoint, Key.read(key) if key else None), run, field, archive, timeout_s)
+    return Subscription(Changes(Link(endpoint, Key.read(key) if key else None), run, field, archive, timeout_s))
 
 
-class Subscription:
+class Changes:
+    """The worker's changes as they come, in order. After a break they start over from whole maps."""
+
     def __init__(self, link: Link, run: str | None, field: str | None, archive: bool, timeout_s: float) -> None:
         self._link = link
         self._filter = run, field, archive
@@ -43,11 +45,10 @@ class Subscription:
     def _start_over(self) -> None:
         self._ref = next(self._link.refs)
         self._number = 0
-        self._mirrors: dict[tuple[str, str], Mirror] = defaultdict(Mirror)
         self._link.send(encode(Subscribe(self._ref, *self._filter)))
 
-    def poll(self, timeout_s: float = 0.0) -> Result | None:
-        """The next update, or None if there is none within `timeout_s`."""
+    def poll(self, timeout_s: float = 0.0) -> Change | None:
+        """The next change, or None if there is none within `timeout_s`."""
         deadline = time.monotonic() + timeout_s
         while True:
             start = time.monotonic()
@@ -70,7 +71,7 @@ class Subscription:
             self._pinged_at = time.monotonic()
             self._link.send(encode(Ping(next(self._link.refs))))
 
-    def _handle(self, reply: Reply) -> Result | None:
+    def _handle(self, reply: Reply) -> Change | None:
         if isinstance(reply, Refusal):
             raise from_wire(reply.code, reply.message)
         if isinstance(reply, Change) and reply.ref == self._ref:
@@ -79,14 +80,37 @@ class Subscription:
                 return None
             self._number = reply.number
             self._link.send(encode(Credit(self._ref, self._number)))
-            update = self._mirrors[reply.run, reply.field].apply(reply)
-            if update.state != "open":  # it comes whole if it changes again, so a night's fields do not pile up here
-                del self._mirrors[reply.run, reply.field]
-            return update
+            return reply
         # A reconnect or a restart leaves the worker without our subscription.
         if isinstance(reply, Pong) and reply.ref > self._ref and reply.subscription != self._ref:
             self._start_over()
         return None
+
+    def close(self) -> None:
+        if not self._link.closed:
+            self._link.send(encode(Unsubscribe()))
+            self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+
+class Subscription:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._mirrors: dict[tuple[str, str], Mirror] = defaultdict(Mirror)
+
+    def poll(self, timeout_s: float = 0.0) -> Result | None:
+        """The next update, or None if there is none within `timeout_s`."""
+        if (change := self._changes.poll(timeout_s)) is None:
+            return None
+        update = self._mirrors[change.run, change.field].apply(change)
+        if update.state != "open":  # it comes whole if it changes again, so a night's fields do not pile up here
+            del self._mirrors[change.run, change.field]
+        return update
 
     def __iter__(self) -> Self:
         return self
@@ -97,9 +121,7 @@ class Subscription:
         return update
 
     def close(self) -> None:
-        if not self._link.closed:
-            self._link.send(encode(Unsubscribe()))
-            self._link.close()
+        self._changes.close()
 
     def __enter__(self) -> Self:
         return self

@@ -12,8 +12,8 @@ from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import Acquisition
-from semwire_node.instruments.readers.npz import read_map
-from semwire_node.instruments.readers.vendor import read_spectrum
+from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.materials.minerals import mineral, minerals
 from semwire_node.materials.xray import Detector
@@ -89,7 +89,7 @@ def names(report, data):
     for row in rows:
         material = row["material"]
         if group := GROUPS.get(material) or (material.casefold() in minerals() and mineral(material).group):
-            spectrum = read_spectrum(data / "spectra" / row["file"])
+            (spectrum,) = read_library([data / "spectra" / row["file"]]).entries
             shift = complete(estimate_shift(spectrum.counts, spectrum.channels))
             signatures = complete(starter().signatures(spectrum.channels, spectrum.beam_kv))
             signature = read_composition(spectrum.counts, spectrum.channels, shift).signature

@@ -31,8 +31,8 @@ def batches_of(specimen, fraction, size=50):
     ]
 
 
-def send(run, name, specimen, batches, pause_s=0.0):
-    field = run.open_field(name, specimen.shape)
+def send(run, name, specimen, batches, pause_s=0.0, origin=(0, 0)):
+    field = run.open_field(name, specimen.shape, origin)
     sem.scan(field, specimen)
     for batch in batches:
         field.add_points(*batch)

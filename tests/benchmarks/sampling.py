@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -10,7 +9,7 @@ from scipy import ndimage
 from semwire_node.engine import Engine
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
-from semwire_node.instruments.readers.npz import read_map
+from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.counting import tempered
 from semwire_node.reports.evaluation import evaluate
@@ -66,15 +65,12 @@ def full_eds_map(field, specimen, rng):
 
 
 def audits(report, data):
-    def crop(specimen, top, left):
-        window = np.s_[top : top + 400, left : left + 400]
-        shifted = {"image": specimen.image[window], "labels": specimen.labels[window]}
-        return replace(specimen, **shifted, measure=lambda yx, rng: specimen.measure(yx + np.array([top, left]), rng))
-
     one, three, other, tima = (read_map(data / f"{name}.npz") for name in TEST_MAPS)
     corners = [(200, 200), (300, 500), (400, 600), (380, 100), (100, 620)]
     specimens = (
-        [one, three] * 5 + [crop(other, *c) for c in corners] + [crop(tima, 300 + y, 300 + x) for y, x in corners]
+        [one, three] * 5
+        + [other.crop("part", c, (400, 400)) for c in corners]
+        + [tima.crop("part", (300 + y, 300 + x), (400, 400)) for y, x in corners]
     )
     specimens += [simulate(seed, (400, 400)) for seed in FRESH_SEEDS]
     held, halves = [], []

@@ -163,6 +163,15 @@ def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bun
     np.testing.assert_array_equal(after(MergePhases, albite, None)[1].labels, second.labels)
 
 
+def test_points_that_crowd_at_edges_do_not_make_known_minerals_unknown(default_bundle):
+    rock = simulate(8, (250, 250), Recipe(grain_px=30, particles=True))
+    field = LocalField(Engine(default_bundle, Library(starter_entries())), rock)
+    field.measure_adaptively(1500, np.random.default_rng(0))
+    result = field.close()
+    names = {result.classes[key].name: truth for key, truth in class_names(rock, result, field.yx).items()}
+    assert names.pop("Background") == "Resin" and "Gold" in names and list(names) == list(names.values())
+
+
 def test_summed_spectra_hold_every_count(default_bundle):
     engine = Engine(default_bundle)
     mapped(engine, ROCK)

@@ -3,7 +3,7 @@ import pytest
 
 from semwire import EnergyAxis, InputError
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.readers.npz import read_map
+from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.simulator import simulate
 from semwire_node.materials import xray
 from semwire_node.materials.minerals import mineral, minerals

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from semwire.acquisition import short_path
-from semwire.messages import SetMask, SetWeight, Suggest
+from semwire.messages import SetWeight, Suggest
 from semwire_node.engine import Engine
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
@@ -27,7 +27,7 @@ def test_no_pixel_is_suggested_twice_until_it_expires_and_a_mask_is_kept(default
     small = replace(ROCK, image=ROCK.image[:20, :30])
     engine, mask = Engine(default_bundle), np.indices((20, 30)).sum(axis=0) < 25
     field = LocalField(engine, small)
-    engine.apply(SetMask("c", 1, "run", small.name, np.packbits(mask)))
+    field.set_mask(mask)
     seen = np.zeros(small.shape, int)
     batches = []
     while len(yx := field.suggest(17)):
@@ -77,7 +77,7 @@ def test_a_weight_draws_points_to_its_phase(default_bundle):
 def test_the_audit_interval_holds_the_error(default_bundle):
     rock = simulate(23, (350, 350), Recipe(grain_px=10))
     field, rng = LocalField(Engine(default_bundle), rock), RNG(0)
-    for _ in range(20):
+    for _ in range(24):
         field.measure(field.suggest(100, audit_share=0.2), rng)
     result = field.close()
     estimate, error = result.estimate, score(rock, result, field.yx, False).scores[OURS].error

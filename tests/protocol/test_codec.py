@@ -50,7 +50,10 @@ def test_spec_lists_each_code_that_a_worker_sends():
     ]
     codes = {code for file in files for code in re.findall(r'(?:Error|Refusal)\(\s*"(\w+)"', file.read_text("utf-8"))}
     assert len(codes) > 10
-    assert {code for code in codes if f"`{code}`" not in SPEC} == {"bad_bundle", "bad_endpoint"}  # raised before the start
+    assert {code for code in codes if f"`{code}`" not in SPEC} == {
+        "bad_bundle",
+        "bad_endpoint",
+    }  # raised before the start
 
 
 def test_big_endian_and_strided_arrays_are_sent_by_value():

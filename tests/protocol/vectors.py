@@ -48,7 +48,7 @@ EXAMPLES = [
         ref=5, number=1, run="block-7", field="A1", shape=(20, 30), origin=(0, 0), pixel_um=3.5, offset=(0, 0), tiles=1, since=0, revision=2,
         state="open", points=1, reflects={"c1": 3}, blocks=np.array([[1, 0]], np.int32),
         labels=(_BLOCK % 2 - 1).astype(np.int16), confidence=_BLOCK.astype(np.uint8),
-        measured=(_BLOCK == 17).astype(np.uint8), classes=(m.Phase(0, "Quartz", "#4e9fe5"),),
+        measured=(_BLOCK == 17).astype(np.uint8), suggested=np.array([[3, 4]], np.int32), classes=(m.Phase(0, "Quartz", "#4e9fe5"),),
     ),
 ]  # fmt: skip
 

@@ -16,6 +16,12 @@ def fraction(text: str) -> float:
     return value
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < 1e9:
+        raise ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)
+
+
 def natural(text: str) -> int:
     if int(text) < 0:
         raise ArgumentTypeError(f"{text} is negative")
@@ -43,8 +49,9 @@ def parser() -> ArgumentParser:
     def command(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    demo = command("demo", "map a simulated specimen adaptively")
-    demo.add_argument("--headless", action="store_true", help="do not open the picture")
+    demo = command("demo", "map a simulated specimen adaptively, live in the dashboard")
+    demo.add_argument("--headless", action="store_true", help="no page: map one field at full speed and end")
+    demo.add_argument("--port", type=natural, default=0, help="of the page; default: a free one")
     demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help=_DEFAULT)
 
     serve = command("serve", "run a worker")
@@ -66,6 +73,7 @@ def parser() -> ArgumentParser:
     replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help=_DEFAULT)
     replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
     replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
+    replay.add_argument("--report", action="store_true", help="also write what `semwire report` does")
     _model(replay)
     _worker(replay, "start one", stored=True)
 
@@ -76,8 +84,31 @@ def parser() -> ArgumentParser:
     evaluate.add_argument("--out", type=Path, default=Path("out/evaluate"), metavar="DIR", help=_DEFAULT)
     _model(evaluate)
 
-    info = command("info", "describe a stored map")
+    info = command("info", "describe a map, spectrum or image file")
     info.add_argument("file", type=Path, metavar="FILE")
+
+    dashboard = command("dashboard", "serve a page that follows a worker")
+    dashboard.add_argument("--host", default="127.0.0.1", help=f"any other needs TLS; {_DEFAULT}")
+    dashboard.add_argument("--port", type=natural, default=8555, help=_DEFAULT)
+    dashboard.add_argument("--certificate", type=Path, metavar="PEM", help="serve over TLS, to holders of a token")
+    dashboard.add_argument("--private-key", type=Path, metavar="PEM", help="of the certificate")
+    _worker(dashboard)
+
+    watch = command("watch", "feed maps to a worker as an instrument finishes writing them")
+    watch.add_argument("folder", type=Path, metavar="DIR")
+    watch.add_argument("--run", metavar="NAME", help="default: the folder's name")
+    watch.add_argument("--fraction", type=fraction, default=1.0, help="of pixels, on a grid; default: all")
+    watch.add_argument(
+        "--settle-s", type=positive, default=5.0, help=f"a file is finished after this long unchanged; {_DEFAULT}"
+    )
+    watch.add_argument("--once", action="store_true", help="stop when the files that are there are done")
+    _worker(watch)
+
+    report = command("report", "write a run's tables, map, spectra and HTML report")
+    report.add_argument("run", metavar="RUN")
+    report.add_argument("--out", type=Path, required=True, metavar="DIR")
+    report.add_argument("--grain-spectra", action="store_true", help="also sum each grain's spectrum; reads all input")
+    _worker(report, stored=True)
 
     status = command("status", "show a worker's rates, backlog, memory and disk")
     _worker(status)
@@ -109,6 +140,10 @@ def parser() -> ArgumentParser:
     capacity.add_argument("--disk", type=Path, metavar="DIR", help="a folder on the journal's disk; default ~/.semwire")
     _model(capacity, library=False)
 
+    for each in (replay, info):
+        each.add_argument("--image", type=Path, metavar="FILE", help="the image that goes with a table of points")
+    for each in (replay, info, watch):
+        each.add_argument("--pixel-um", type=positive, help="for files that give no scale")
     for each in (demo, replay, evaluate):
         each.add_argument("--seed", type=natural, default=0)
     for each in (evaluate, info, status, listing):

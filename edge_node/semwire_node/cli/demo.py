@@ -1,26 +1,60 @@
 """`semwire demo`"""
 
+import time
 import webbrowser
 from argparse import Namespace
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
 import semwire
-from semwire_node.cli.streaming import stream, summary
+from semwire_node.cli.streaming import summary
+from semwire_node.dashboard.server import dashboard
+from semwire_node.instruments import sem
 from semwire_node.instruments.simulator import Recipe, simulate
+from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.files import write_result
 from semwire_node.reports.trials import OURS, score
 from semwire_node.worker.process import spawn_worker
 
+_SIDE = 500
+_SPECTRA_PER_S = 500
+# The starter library has no altaite, so the demo shows an unknown phase too.
+_RECIPE = Recipe(rare=("Zircon", "Altaite", "Gold"), grain_px=34, particles=True)
+
 
 def run(args: Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
-    specimen = simulate(args.seed, recipe=Recipe(grain_px=32, particles=True))
-    with spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
-        result = stream(worker, "demo", specimen, "adaptive", 0.02, args.seed)
-    write_result(args.out, specimen, result)
-    error = score(specimen, result, np.argwhere(result.measured), baselines=False).scores[OURS].error
-    picture = args.out / "map.png"
-    print(f"{summary(specimen, result)}\n{1 - error:.1%} of pixels match the simulated truth; see {picture}")
-    if not args.headless:
-        webbrowser.open(picture.resolve().as_uri())
+    with ExitStack() as stack:
+        endpoint = stack.enter_context(spawn_worker("--library=starter")).endpoint
+        block = simulate(args.seed, (_SIDE, 2 * _SIDE), _RECIPE)
+        if not args.headless:
+            address = stack.enter_context(dashboard(endpoint, port=args.port))
+            print(f"the dashboard is at {address}", flush=True)
+            webbrowser.open(address)
+        started = sem.start_run(stack.enter_context(semwire.connect(endpoint)), block, "simulated block")
+        for name, left in (("A1", 0), ("A2", _SIDE))[: 1 if args.headless else 2]:
+            specimen = block.crop(name, (0, left), (_SIDE, _SIDE))
+            result = _acquire(
+                started.open_field(name, specimen.shape, (0, left)), specimen, not args.headless, args.seed
+            )
+            error = score(specimen, result, np.argwhere(result.measured), baselines=False).scores[OURS].error
+            print(f"{summary(specimen, result)}\n{1 - error:.1%} of pixels match the simulated truth", flush=True)
+        write_result(args.out, specimen, result)
+        print(f"wrote {args.out / 'map.png'}", flush=True)
+        if not args.headless:
+            with suppress(EOFError, KeyboardInterrupt):
+                input("the dashboard stays up until you press Enter\n")
+
+
+def _acquire(field: semwire.Field, specimen: Specimen, in_real_time: bool, seed: int) -> semwire.Result:
+    rng = np.random.default_rng(seed)
+
+    def measure(yx: np.ndarray) -> np.ndarray:
+        time.sleep(in_real_time * len(yx) / _SPECTRA_PER_S)
+        return specimen.measure(yx, rng)
+
+    field.acquire(
+        lambda field: sem.scan(field, specimen), measure, budget=0.022, patience_s=0.2 if in_real_time else 60
+    )
+    return field.close()

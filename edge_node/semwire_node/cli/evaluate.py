@@ -4,8 +4,8 @@ import json
 from argparse import Namespace
 
 from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.libraries import read_library
-from semwire_node.instruments.readers.npz import read_map
 from semwire_node.reports.evaluation import evaluate
 from semwire_node.reports.pictures import save_scores
 from semwire_node.worker.config import Config

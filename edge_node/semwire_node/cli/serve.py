@@ -2,12 +2,9 @@
 
 import gc
 import logging
-import os
-import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +12,7 @@ import psutil
 from prometheus_client import start_http_server
 from threadpoolctl import threadpool_limits
 
+from semwire_node.cli.signals import stop_on_signals
 from semwire_node.engine import Engine, warm_up
 from semwire_node.engine.engine import Room
 from semwire_node.inference.bundle import Bundle
@@ -62,18 +60,6 @@ def run(args: Namespace) -> None:
         )
         server.serve(dispatcher)
     log.info("stopped")
-
-
-def stop_on_signals(stop: Callable[[], None], until_eof: bool) -> None:
-    def watch_input() -> None:
-        while os.read(sys.stdin.fileno(), 4096):
-            pass
-        stop()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop())
-    if until_eof:
-        threading.Thread(target=watch_input, daemon=True).start()
 
 
 def _usable_mb() -> float:

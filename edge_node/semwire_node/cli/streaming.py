@@ -6,7 +6,6 @@ from tqdm import tqdm
 import semwire
 from semwire_node.arrays import slices
 from semwire_node.instruments import sem
-from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.specimen import Specimen
 
 _PATIENCE_S = 600
@@ -17,6 +16,7 @@ def stream(
 ) -> semwire.Result:
     """The closed field's map, as a subscriber holds it."""
     rng, points = np.random.default_rng(seed), max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
+    points = points if specimen.positions is None else len(specimen.positions)
     field = sem.open_field(worker, specimen, run)
     with (
         worker.subscribe(run=run, field=field.name) as updates,
@@ -28,11 +28,11 @@ def stream(
             return specimen.measure(yx, rng)
 
         sem.scan(field, specimen)
-        if sampling == "adaptive":
+        if sampling == "adaptive" and specimen.positions is None:
             # A file can wait for the worker, where a beam would rather go on with a grid.
             field.acquire(None, measure, budget=points, batch=max(50, points // 100), patience_s=_PATIENCE_S)
         else:
-            for yx in slices(pattern(sampling, specimen.shape, fraction, rng), 500):
+            for yx in slices(specimen.fixed_points(sampling, fraction, rng), 500):
                 field.add_points(yx, measure(yx))
         revision = field.close(_PATIENCE_S).revision
         return next(update for update in updates if update.revision >= revision)

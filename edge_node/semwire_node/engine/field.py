@@ -12,6 +12,8 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import numpy as np
+
 from semwire import checks
 from semwire.errors import InputError, WorkerError
 from semwire.messages import (
@@ -73,6 +75,8 @@ class Record:
     offset: tuple[int, int] = (0, 0)
     class_ids: tuple[int, ...] = ()
     estimate: Estimate | None = None
+    audits: tuple[tuple[int, int, int], ...] = ()
+    audited_pixels: int = 0
 
 
 class Field:
@@ -220,6 +224,7 @@ class Field:
         record = self.record
         since = since if record.map_revision <= since <= record.revision else 0
         shown = self._shown or PublishedMap.of(self.opening.shape, None if since else self._snapshot("map"))
+        blocks, labels, confidence, measured = shown.since(since, self._legend.lookup())
         return Change(
             ref=ref,
             number=number,
@@ -238,8 +243,21 @@ class Field:
             classes=self._classes if since < self._classes_revision else None,
             estimate=record.estimate,
             error=record.error,
-            **shown.since(since, self._legend.lookup()),
+            blocks=blocks,
+            labels=labels,
+            confidence=confidence,
+            measured=measured,
+            suggested=self.live.sampler.outstanding()
+            if self.live and self.live.sampler
+            else np.zeros((0, 2), np.int32),
         )
+
+    def result(self, since: int, ref: int) -> Change:
+        """A change with the audits that a report needs."""
+        self.raise_failure()
+        shown_as = self._legend.shown_as
+        audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audits)
+        return replace(self.change(since, ref), audits=audits, audited_pixels=self.record.audited_pixels)
 
     def _snapshot(self, part: str) -> bytes | None:
         return self.unsaved.get(part) or (self._store.snapshot(self.opening, part) if self._store else None)
@@ -299,7 +317,9 @@ class Field:
             self._shown, record.map_revision = live.map, record.revision
         live.paint(record.revision)
         record.offset, record.class_ids = live.segmenter.offset, tuple(live.segmenter.class_ids)
-        record.estimate = (live.sampler and live.sampler.estimate()) or record.estimate
+        if live.sampler and (estimate := live.sampler.estimate()):
+            record.estimate, record.audits = estimate, live.sampler.audit.pairs
+            record.audited_pixels = live.sampler.allowed_pixels
         self._update_classes()
 
     def _update_classes(self) -> None:

@@ -9,7 +9,7 @@ from semwire.checks import check_name
 from semwire.errors import InputError
 from semwire.messages import Phase
 from semwire_node.inference.model import Model
-from semwire_node.materials.colors import BACKGROUND
+from semwire_node.materials.minerals import mineral, minerals
 from semwire_node.sampling.sampler import Priorities
 
 
@@ -49,7 +49,7 @@ class Legend:
         return Priorities(
             len(shown),
             {key: self.weights[phase.id] for key, phase in shown.items() if phase.id in self.weights},
-            frozenset(key for key, phase in shown.items() if phase.color == BACKGROUND),
+            frozenset(key for key, phase in shown.items() if phase.is_background),
         )
 
     def shown_as(self, key: int) -> int:
@@ -70,7 +70,13 @@ class Legend:
         phase = self._model.classes[key]
         if key in self.names:
             status = "background" if phase.status == "background" else "named"
-            phase = replace(phase, name=self.names[key], status=status)
+            phase = replace(phase, name=self.names[key], status=status, density_g_cm3=None)
+        if (
+            phase.status in ("named", "trained", "library")
+            and not phase.density_g_cm3
+            and phase.name.casefold() in minerals()
+        ):
+            phase = replace(phase, density_g_cm3=mineral(phase.name).density_g_cm3)
         if merged := tuple(other for other in self.merges if self.shown_as(other) == key):
             phase = replace(phase, merged=merged)
         return phase

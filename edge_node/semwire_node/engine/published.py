@@ -58,13 +58,12 @@ class PublishedMap(BlockMap):
     def changed_blocks(self, revision: int) -> np.ndarray:
         return self._stamps > revision
 
-    def since(self, revision: int, lookup: np.ndarray | None) -> dict[str, np.ndarray]:
-        """The arrays of a `Change` from that revision to this one, with labels passed through `lookup`."""
+    def since(self, revision: int, lookup: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """The blocks and planes of a `Change` from that revision to this one, with labels passed through `lookup`."""
         rows, columns = np.divmod(np.flatnonzero(self.changed_blocks(revision)), self.grid[1])
-        planes = {plane: self.blocks(plane)[rows, columns] for plane in PLANES}
-        if lookup is not None:
-            planes["labels"] = lookup[planes["labels"]]
-        return {"blocks": np.stack([rows, columns], axis=1).astype(np.int32), **planes}
+        labels, confidence, measured = (self.blocks(plane)[rows, columns] for plane in PLANES)
+        blocks = np.stack([rows, columns], axis=1).astype(np.int32)
+        return blocks, labels if lookup is None else lookup[labels], confidence, measured
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from semwire import limits
-from semwire.messages import AUDIT_SHARE, AddPoints, AddTile, CloseField, OpenField, StartRun, Suggest
+from semwire.messages import AUDIT_SHARE, AddPoints, AddTile, CloseField, OpenField, SetMask, StartRun, Suggest
 from semwire.mirror import Mirror, Result
 from semwire_node.arrays import slices
 from semwire_node.engine import Engine
@@ -28,6 +28,9 @@ class LocalField:
         for part in slices(yx, 2000):
             self._engine.apply(AddPoints(*self._address, part, self._specimen.measure(part, rng)))
 
+    def set_mask(self, mask: np.ndarray) -> None:
+        self._engine.apply(SetMask(*self._address, np.packbits(mask)))
+
     def suggest(self, count: int, audit_share: float = AUDIT_SHARE) -> np.ndarray:
         """Suggestions from a map that reflects every point so far."""
         self._engine.finish()
@@ -47,8 +50,7 @@ class LocalField:
         """Unless `refreshed`, this is the first map that reflects every point, as a client would get it."""
         while self._engine.busy if refreshed else self.field.behind:
             self._engine.advance(1 << 60)
-        self.field.raise_failure()
-        return Mirror().apply(self.field.change(0))
+        return Mirror().apply(self.field.result(0, 0))
 
     def close(self) -> Result:
         self._engine.apply(CloseField(*self._address))

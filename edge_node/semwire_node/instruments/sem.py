@@ -6,11 +6,14 @@ from semwire_node.instruments.specimen import Specimen
 _TILE_ROWS = 128
 
 
-def open_field(worker: semwire.Worker, specimen: Specimen, run: str) -> semwire.Field:
-    started = worker.start_run(
-        run, pixel_um=specimen.pixel_um, channels=specimen.channels, beam_kv=specimen.beam_kv, offset=specimen.offset
+def start_run(worker: semwire.Worker, specimen: Specimen, name: str) -> semwire.Run:
+    return worker.start_run(
+        name, pixel_um=specimen.pixel_um, channels=specimen.channels, beam_kv=specimen.beam_kv, offset=specimen.offset
     )
-    return started.open_field(specimen.name, specimen.shape)
+
+
+def open_field(worker: semwire.Worker, specimen: Specimen, run: str) -> semwire.Field:
+    return start_run(worker, specimen, run).open_field(specimen.name, specimen.shape)
 
 
 def scan(field: semwire.Field, specimen: Specimen) -> None:

@@ -51,6 +51,7 @@ _RARE = [
     "Th",
     "U",
 ]
+SYMBOLS = _COMMON + _RARE
 _KNOTS_KEV = (0.2, 0.5, 0.9, 1.5, 2.2, 3.5, 6.0, 9.0, 13.1)
 _SHIFTS_KEV = (0.0, -0.015, 0.015, -0.03, 0.03, -0.045, 0.045, -0.06, 0.06)
 # Peak shapes are not known well enough to use more counts than this.
@@ -89,7 +90,7 @@ def _family_lines(symbol: str) -> list[np.ndarray]:
 
 def main_line_kev(symbol: str) -> float | None:
     """The line by which an element is usually known and mapped; None for a name that is no element of ours."""
-    if symbol not in _COMMON + _RARE:
+    if symbol not in SYMBOLS:
         return None
     energies = [family[family[:, 2].argmax(), 0] for family in _family_lines(symbol)]
     return max(energy for energy in energies if energy < 8.7)
@@ -101,7 +102,7 @@ def families() -> _Families:
     symbols: list[str] = []
     peaks, blurred = list[np.ndarray](), list[np.ndarray]()
     energies, needs = [], []
-    for symbol in _COMMON + _RARE:
+    for symbol in SYMBOLS:
         own = _family_lines(symbol)
         strongest = [family[family[:, 2].argmax(), 0] for family in own]
         main = len(symbols) + strongest.index(main_line_kev(symbol))

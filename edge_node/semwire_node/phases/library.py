@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.optimize import nnls
 
 from semwire.errors import InputError
 from semwire.messages import Channels, EnergyAxis
@@ -16,6 +17,7 @@ from semwire_node.phases.elements import AXIS, estimate_shift, main_line_kev, re
 ASSUMED_KV = 20.0
 # Windows, take-off angles and coatings make one end of a spectrum stronger than the other.
 _TILTS = (AXIS.centres_kev / 2) ** np.linspace(-0.3, 0.3, 7)[:, None]
+_MOST_FOREIGN = 0.25
 _WINDOW_KEV = 0.07
 
 
@@ -98,6 +100,20 @@ def distances(signature: np.ndarray, signatures: np.ndarray, channels: Channels)
     tilted = signature * (_TILTS if isinstance(channels, EnergyAxis) else np.ones((1, 1)))
     overlap = np.sqrt(tilted / tilted.sum(axis=1, keepdims=True)) @ np.sqrt(signatures).T
     return np.sqrt(np.maximum(1 - overlap.max(axis=0), 0))
+
+
+def distances_if_blended(
+    signature: np.ndarray, signatures: np.ndarray, hosts: np.ndarray, channels: Channels
+) -> np.ndarray:
+    """As `distances`, allowing that a grain smaller than the beam's reach holds a little of the `hosts` around it."""
+    apart, scale = distances(signature, signatures, channels), 1 / np.sqrt(signature + 0.1 / len(signature))
+    for row in np.argsort(apart, kind="stable")[: 3 * bool(len(hosts))]:
+        parts = np.vstack([signatures[row], hosts])
+        weights = nnls((parts * scale).T, signature * scale, maxiter=50 * len(parts))[0]
+        if (foreign := 1 - weights[0] / weights.sum()) < _MOST_FOREIGN:
+            blended = distances(signature, (weights / weights.sum() @ parts)[None], channels)[0]
+            apart[row] = min(apart[row], blended + 0.15 * foreign)
+    return apart
 
 
 @cache

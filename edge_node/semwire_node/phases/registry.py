@@ -14,7 +14,7 @@ from semwire.messages import Channels, Phase
 from semwire_node.materials.colors import BACKGROUND, class_color
 from semwire_node.phases.counting import Mixture, distance, shares
 from semwire_node.phases.elements import Composition, estimate_shift, read_composition
-from semwire_node.phases.library import Library, distances
+from semwire_node.phases.library import Library, distances, distances_if_blended
 
 # A refit moves a phase by less than this, in nats a count.
 _SAME_ID = 0.06
@@ -100,10 +100,18 @@ class Registry:
             record = self._records[key]
             record.composition = read_composition(counts, self._channels, self._shift_kev)
             record.read_from, record.dark, record.reference = float(counts.sum()), key in dark, counts
+            record.apart = None
             yield 20_000
-        for record in self._records:
-            if record.composition:
-                record.apart = distances(record.composition.signature, signatures, self._channels)
+        read = [(record, record.composition.signature) for record in self._records if record.composition]
+        for record, signature in read:
+            if record.apart is None:
+                # A host is more plentiful than what it holds, and is not the same material under an old id.
+                hosts = np.array([own for other, own in read if other.size > record.size / 2]).reshape(
+                    -1, len(signature)
+                )
+                hosts = hosts[distances(signature, hosts, self._channels) > _SUGGEST]
+                record.apart = distances_if_blended(signature, signatures, hosts, self._channels)
+                yield 8000
         # How well the best-matched phases fit shows how well the library suits this detector.
         fits = [record.apart.min() for record in self._records if record.apart is not None and record.read_from]
         limit = float(np.clip(2.5 * np.percentile(fits or [0], 25), _TIGHT, _LOOSE))
@@ -121,7 +129,16 @@ class Registry:
         if record.composition.carbon > 0.6 or (entries[0].background if named else record.dark):
             return Phase(phase.id, "Background", BACKGROUND, "background", main)
         if named:
-            return Phase(phase.id, entries[0].name, entries[0].color or color, "library", main, suggestions)
+            return Phase(
+                phase.id,
+                entries[0].name,
+                entries[0].color or color,
+                "library",
+                main,
+                suggestions,
+                (),
+                entries[0].density_g_cm3,
+            )
         if not self._library.definite and excess < _SUGGEST:
             return Phase(phase.id, f"{formula} ({entries[0].name}?)", color, "suggested", main, suggestions)
         return Phase(phase.id, f"Unknown {formula}", color, "unknown", main, suggestions)

@@ -1,18 +1,15 @@
 """A map as files that other programs open."""
 
-import csv
 from pathlib import Path
 
+import numpy as np
 import tifffile
 
 from semwire.mirror import Result
+from semwire.pictures import areas
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.reports.pictures import areas, save_map
-
-
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+from semwire_node.reports.pictures import save_map
+from semwire_node.reports.sheets import write_csv
 
 
 def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
@@ -26,21 +23,9 @@ def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
         resolutionunit="centimeter",
         metadata={"notes": specimen.notes},
     )
-    with (folder / "classes.csv").open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["id", "name", "color", "pixels", "area_percent", "status", "elements", "suggestions"])
-        for key, pixels in areas(result).items():
-            phase = result.classes[key]
-            table.writerow(
-                [
-                    key,
-                    as_text(phase.name),
-                    phase.color,
-                    pixels,
-                    f"{100 * pixels / result.labels.size:.4f}",
-                    phase.status,
-                    as_text(" ".join(phase.elements)),
-                    as_text("; ".join(phase.suggestions)),
-                ]
-            )
+    phases, pixels = result.classes.values(), np.array(list(areas(result.labels, result.classes).values()))
+    table = {key: np.array([getattr(phase, key) for phase in phases]) for key in ("id", "name", "color", "status")}
+    for key, separator in (("elements", " "), ("suggestions", "; ")):
+        table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])
+    write_csv(folder / "classes.csv", table | {"pixels": pixels, "area_percent": 100 * pixels / result.labels.size})
     save_map(folder / "map.png", specimen, result)

@@ -6,12 +6,12 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from semwire.messages import Phase
 from semwire.mirror import Result
+from semwire.pictures import areas, colour
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.evaluation import Evaluation
 from semwire_node.reports.scores import Scores
@@ -20,24 +20,21 @@ from semwire_node.reports.trials import OURS
 _LEGEND_ROWS = 18
 _CURVES = {"segments": "one point per BSE segment"}
 # Names come from users; a dollar sign in one is not mathematics.
-_plain_text = matplotlib.rc_context({"text.parse_math": False})
+plain_text = matplotlib.rc_context({"text.parse_math": False})
 
 
-def colour(labels: np.ndarray, classes: dict[int, Phase]) -> np.ndarray:
-    """(h, w, 3) uint8; pixels with no evidence are white."""
-    palette = np.full((max(classes, default=0) + 2, 3), 255, np.uint8)
-    for phase in classes.values():
-        palette[phase.id] = np.round(np.multiply(to_rgb(phase.color), 255))
-    return palette[labels]
+def add_scale_bar(axes: Axes, width_px: int, pixel_um: float) -> None:
+    decade = 10 ** np.floor(np.log10(width_px * pixel_um / 5))
+    length_um = max(step * decade for step in (1, 2, 5) if step * decade <= width_px * pixel_um / 5)
+    label = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm"
+    axes.add_artist(
+        AnchoredSizeBar(
+            axes.transData, length_um / pixel_um, label, "lower left", pad=0.4, size_vertical=width_px / 200
+        )
+    )
 
 
-def areas(result: Result) -> dict[int, int]:
-    """Pixels of each class."""
-    counts = np.bincount(result.labels.ravel() + 1, minlength=max(result.classes, default=0) + 2)
-    return {key: int(counts[key + 1]) for key in result.classes}
-
-
-@_plain_text
+@plain_text
 def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     height, width = specimen.shape
     figure = Figure((15, min(9, max(4.6, 1.2 + 4 * height / width))), dpi=110, layout="compressed")
@@ -46,6 +43,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     low, high = np.percentile(grey, [0.5, 99.5])
     left.imshow(grey, cmap="gray", vmin=low, vmax=high)
     left.set_title("Image")
+    add_scale_bar(left, width, result.pixel_um)
     middle.imshow(colour(result.labels, result.classes), interpolation="nearest")
     middle.set_title(f"Map from {result.points:,} points ({result.measured.mean():.1%} of pixels)")
     shown = right.imshow(result.confidence, cmap="cividis", vmin=0, vmax=1)
@@ -53,7 +51,9 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     figure.colorbar(shown, ax=right)
     for axes in (left, middle, right):
         axes.set_axis_off()
-    largest = sorted(((pixels, key) for key, pixels in areas(result).items() if pixels), reverse=True)
+    largest = sorted(
+        ((pixels, key) for key, pixels in areas(result.labels, result.classes).items() if pixels), reverse=True
+    )
     handles = [
         Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / grey.size:.2%}")
         for pixels, key in largest[:_LEGEND_ROWS]
@@ -65,7 +65,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     figure.savefig(path, bbox_inches="tight")
 
 
-@_plain_text
+@plain_text
 def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
     figure = Figure((16, 4.6 * len(evaluations)), dpi=100, layout="constrained")
     for row, evaluation in zip(figure.subfigures(len(evaluations), squeeze=False)[:, 0], evaluations, strict=True):

@@ -4,6 +4,9 @@ Each audit tests the map as it was then, which was worse than it is now. So audi
 own estimate of its error: the errors seen, over the errors it expected, scale what it expects now.
 """
 
+from collections import Counter, deque
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import betaincinv
 
@@ -11,18 +14,30 @@ from semwire.messages import Estimate
 
 _FEWEST = 20
 # Audits from before the field had this share of its present points met a map of another kind.
-_EARLIEST = 0.1
+_EARLIEST = 0.25
+# Adaptive points seek out real errors, so those fall faster than the map expects: as points to the power
+# -0.1 to -0.6 on the training maps and on simulated ones. The interval allows for that range.
+_TREND, _TREND_DOUBT = 0.35, 0.25
+
+
+class _Row(NamedTuple):
+    said: int
+    own: int
+    expected_error: float
+    points: int
 
 
 class Audit:
     def __init__(self) -> None:
-        self._asked: dict[int, tuple[int, float, int]] = {}
-        self._rows: list[tuple[bool, float, int]] = []
-        self._calibration: tuple[int, np.ndarray] | None = None
+        self._asked: dict[int, _Row] = {}
+        self._rows: deque[_Row] = deque()
+        self._ratios = np.zeros(3)
+        self.pairs: tuple[tuple[int, int, int], ...] = ()
+        """What the map said, what the spectrum said, and how often."""
 
     def ask(self, pixel: int, label: int, expected_error: float, points: int) -> None:
         """Note what the map says of a pixel that is about to be measured."""
-        self._asked[pixel] = label, expected_error, points
+        self._asked[pixel] = _Row(label, label, expected_error, points)
 
     def forget(self, pixel: int) -> None:
         self._asked.pop(pixel, None)
@@ -30,20 +45,24 @@ class Audit:
     def awaits(self, pixel: int) -> bool:
         return pixel in self._asked
 
-    def judge(self, pixel: int, label: int, shown_as: np.ndarray | None) -> None:
-        """`label` is what the pixel's own spectrum says; `shown_as` maps labels through the user's merges."""
-        said, expected_error, points = self._asked.pop(pixel)
-        wrong = said != label if shown_as is None else shown_as[said] != shown_as[label]
-        self._rows.append((bool(wrong), expected_error, points))
-        rows = np.array(self._rows)
-        errors, expected, _ = rows[rows[:, 2] >= _EARLIEST * points].T
+    def judge(self, own_labels: dict[int, int], points: int, shown_as: np.ndarray | None) -> None:
+        """Take what these pixels' own spectra say; `shown_as` maps labels through the user's merges."""
+        self._rows.extend(self._asked.pop(pixel)._replace(own=label) for pixel, label in own_labels.items())
+        while len(self._rows) > _FEWEST and self._rows[0].points < _EARLIEST * points:
+            self._rows.popleft()
+        said, own, expected, then = (np.array(column) for column in zip(*self._rows, strict=True))
+        self.pairs = tuple(
+            (*pair, count) for pair, count in Counter(zip(said.tolist(), own.tolist(), strict=True)).items()
+        )
+        errors = np.sum(said != own if shown_as is None else shown_as[said] != shown_as[own])
         # Jeffreys' 95% interval for the share of audits that failed.
-        low, high = betaincinv(errors.sum() + 0.5, len(errors) - errors.sum() + 0.5, [0.025, 0.975])
-        self._calibration = len(errors), np.array([errors.mean(), low, high]) / expected.mean()
+        low, middle, high = betaincinv(errors + 0.5, len(said) - errors + 0.5, [0.025, 0.5, 0.975])
+        age = np.log(points / then)
+        below, above = np.hypot(np.log([middle / low, high / middle]), _TREND_DOUBT * age.mean())
+        self._ratios = middle * np.exp([0, -below, above]) / np.mean(expected * np.exp(_TREND * age))
 
     def estimate(self, expected_error: float) -> Estimate | None:
-        if self._calibration is None or self._calibration[0] < _FEWEST:
+        if len(self._rows) < _FEWEST:
             return None
-        audits, ratios = self._calibration
-        error, low, high = np.minimum(ratios * expected_error, 1).tolist()
-        return Estimate(error, low, high, audits)
+        error, low, high = np.minimum(self._ratios * expected_error, 1).tolist()
+        return Estimate(error, low, high, len(self._rows))

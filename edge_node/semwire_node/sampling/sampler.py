@@ -8,6 +8,7 @@ is treated like one that is outstanding. Positions here are in the image's frame
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 import numpy as np
 from scipy import ndimage
@@ -112,13 +113,24 @@ class Sampler:
             self.pixels[cells], self.gains[cells] = pixels, gains
             yield 60 * len(part)
         beam = (fresh[:, 0] * graph.shape[1] + fresh[:, 1]).tolist()
-        for point, pixel in enumerate(beam, self._points_seen):
+        for pixel in beam:
             self._outstanding.pop(pixel, None)
-            if self.audit.awaits(pixel):
-                self.audit.judge(pixel, segmenter.own_label(point), shown_as)
+        if audited := {pixel: point for point, pixel in enumerate(beam, self._points_seen) if self.audit.awaits(pixel)}:
+            self.audit.judge(
+                {pixel: segmenter.own_label(point) for pixel, point in audited.items()}, len(graph.yx), shown_as
+            )
         self._setting, self._offset, self._windows_seen = setting, offset, windows
         self._seen = windows, masks
         self._points_seen, self.measurements_seen = len(graph.yx), measurements
+
+    @property
+    def allowed_pixels(self) -> int:
+        return len(self._allowed)
+
+    def outstanding(self) -> np.ndarray:
+        """The image pixels of the latest suggestions that have not been measured."""
+        beam = np.fromiter(islice(reversed(self._outstanding), 1000), np.int32)
+        return np.stack(np.divmod(beam, self._inputs.shape[1]), axis=1) + np.array(self._offset, np.int32)
 
     def estimate(self) -> Estimate | None:
         return self.audit.estimate(self.expected_error)

@@ -143,6 +143,4 @@ class Dispatcher:
             joined = np.frombuffer(b"".join(frame for _, frame in frames), np.uint8)
             return Inputs(query.ref, frames[-1][0] if frames else query.after, sizes, joined)
         assert isinstance(query, GetResult)
-        target = engine.field(query.run, query.field)
-        target.raise_failure()
-        return target.change(query.since, query.ref)
+        return engine.field(query.run, query.field).result(query.since, query.ref)

@@ -47,22 +47,30 @@ def name_phases(
     picture: Picture,
     yx: np.ndarray,
     order: np.ndarray,
+    around: np.ndarray,
     read: Read,
     total: Callable[[np.ndarray], np.ndarray],
     registry: Registry,
     rows: range,
+    afresh: bool = False,
 ) -> Work:
-    """Name those of the phases `rows` that now have many more counts than they were last named from."""
+    """Name those of the phases `rows` that have many more counts than they were last named from, or if
+    `afresh` not many fewer. `around` holds the nearest points of each of `order`.
+    """
     labels, spectra, dark = view.raw.phases[order, 0], {}, set()
     everywhere = evenly(order, _NAMING_POINTS)
     usual_counts = np.median(read(everywhere).sum(axis=1))
     for row in rows:
-        members = evenly(order[labels == row], _NAMING_POINTS)
+        # Adaptive points crowd at edges, where spectra blend; those among their own kind are purer.
+        company = (view.raw.phases[around[labels == row], 0] == row).sum(axis=1)
+        members = evenly(
+            order[labels == row][company >= np.percentile(company if len(company) else 0, 70)], _NAMING_POINTS
+        )
         if len(members):
             counts = read(members)
             misfit = distance(tempered(counts), shares(view.found.phases.sums[row]), np.inf)[0]
             pure = misfit <= np.percentile(misfit, 70)
-            if counts[pure].sum() >= 1.5 * registry.counts_read(view.ids[row]):
+            if counts[pure].sum() >= (0.5 if afresh else 1.5) * registry.counts_read(view.ids[row]):
                 spectra[view.ids[row]] = total(members[pure])
                 grey = np.median(picture.smooth[positions(yx[members], view.offset, picture.scanned.shape)])
                 others = picture.smooth[positions(yx[everywhere], view.offset, picture.scanned.shape)]

@@ -68,11 +68,11 @@ class ClassFreeSegmenter:
             self.graph.clean()
         elif closing or measurements >= 2 * self._fitted_measurements or self._new_pixels > self._scaled_pixels / 2:
             self.refresh = None
-            yield from self._refit(self._model.settled_offset if closing else self.offset)
+            yield from self._refit(self._model.settled_offset if closing else self.offset, True)
         else:
             yield from self._update_dirty(batch)
             if self.refresh is None and (self._stale or measurements >= _REFRESH_GROWTH * self._fitted_measurements):
-                self.refresh = self._refit(self.offset)
+                self.refresh = self._refit(self.offset, False)
         self.graph.clean()
 
     def _read(self, points: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class ClassFreeSegmenter:
         around = self.graph.nearest.points[pixels[order]]
         return order, np.where(around < 0, order[:, None], around)
 
-    def _refit(self, presumed: tuple[int, int]) -> Work:
+    def _refit(self, presumed: tuple[int, int], afresh: bool) -> Work:
         model, image = self._model, self._image
         self._fitted_measurements, self._touched_since_fit, self._stale = self._inputs.measurements, [], False
         if image is None or self._new_pixels:
@@ -107,7 +107,16 @@ class ClassFreeSegmenter:
         if model.given_offset is None:
             yield from fitting.fit_offset(view, image.picture, yx, order)
         yield from fitting.name_phases(
-            view, image.picture, yx, order, self._read, self._total, model.registry, range(len(view.ids))
+            view,
+            image.picture,
+            yx,
+            order,
+            around,
+            self._read,
+            self._total,
+            model.registry,
+            range(len(view.ids)),
+            afresh,
         )
         view.tabulate(image.picture, yx, order, around[:, 1])
         while self._touched_since_fit:  # what updates took in while this was built
@@ -180,7 +189,7 @@ class ClassFreeSegmenter:
             view.tabulate(image.picture, self.graph.yx, order[judged], around[judged, 1])
             rows = range(known, len(view.ids))
             yield from fitting.name_phases(
-                view, image.picture, self.graph.yx, points, self._read, self._total, registry, rows
+                view, image.picture, self.graph.yx, points, points[:, None], self._read, self._total, registry, rows
             )
 
     def _chances(self, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:

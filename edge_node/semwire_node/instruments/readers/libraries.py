@@ -13,8 +13,9 @@ from semwire import library as saved
 from semwire.checks import check_channels, check_name
 from semwire.errors import InputError
 from semwire.messages import Channels
+from semwire_node.instruments.readers import read
 from semwire_node.instruments.readers.tables import read_table
-from semwire_node.instruments.readers.vendor import SPECTRUM_SUFFIXES, read_spectrum
+from semwire_node.instruments.readers.vendor import SPECTRUM_SUFFIXES
 from semwire_node.materials.xray import mass_fractions
 from semwire_node.phases.library import Entry, Library, starter_entries
 from semwire_node.settings import Settings
@@ -57,8 +58,11 @@ def _entries(path: Path) -> list[Entry]:
         files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SPECTRUM_SUFFIXES]
         return [entry for file in files for entry in _entries(file)]
     if path.suffix.lower() in SPECTRUM_SUFFIXES:
-        spectrum = read_spectrum(path)
-        return [Entry(path.stem, counts=spectrum.counts, channels=spectrum.channels, beam_kv=spectrum.beam_kv)]
+        spectrum = read(path)
+        if spectrum.shape != (1, 1):
+            raise InputError("bad_file", f"{path} is a map, not a reference spectrum; map it, and save its phases")
+        counts = spectrum.measure(np.zeros((1, 2), int), np.random.default_rng(0))[0].astype(float)
+        return [Entry(path.stem, counts=counts, channels=spectrum.channels, beam_kv=spectrum.beam_kv)]
     return _saved_phases(path) if path.suffix.lower() == ".json" else _formulas(path)
 
 

@@ -1,31 +1,25 @@
 """Stored maps: `.npz` files with `image`, and a `cube` of counts or mineral `labels` or both."""
 
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from semwire.errors import InputError
 from semwire.messages import Channels, EnergyAxis
 from semwire_node.instruments.photons import Acquisition, simulated_eds
+from semwire_node.instruments.readers.cubes import Cube, wire_image
 from semwire_node.instruments.specimen import Measure, Specimen
 from semwire_node.materials.minerals import RESIN, mineral, minerals
 
 
-def read_map(path: Path, acquisition: Acquisition | None = None) -> Specimen:
-    """`acquisition` sets how spectra are simulated for a map that has labels but none."""
-    try:
-        with zipfile.ZipFile(path), np.load(path) as archive:
-            return _specimen(path.stem, dict(archive), acquisition or Acquisition(spill=0.0))
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError("bad_file", f"{path} is not a whole .npz file; was it cut short?") from None
-    except (ValueError, TypeError) as error:
-        raise InputError("bad_file", f"{path}: {error}") from None
+def read_npz(path: Path) -> Specimen:
+    with zipfile.ZipFile(path), np.load(path) as archive:
+        return from_arrays(path.stem, dict(archive), [])
 
 
-def _specimen(name: str, arrays: dict[str, np.ndarray], acquisition: Acquisition) -> Specimen:
+def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> Specimen:
+    acquisition = Acquisition(spill=0.0)  # stored labels come from pixels much larger than the beam's reach
     if "image" not in arrays or not ({"cube", "channels"} <= set(arrays) or {"labels", "classes"} <= set(arrays)):
         raise ValueError(
             f"a map needs image, with cube and channels or with labels and classes; it has {', '.join(arrays)}"
@@ -39,22 +33,16 @@ def _specimen(name: str, arrays: dict[str, np.ndarray], acquisition: Acquisition
         if labels.dtype.kind not in "iu" or not -1 <= labels.min() <= labels.max() < len(classes):
             raise ValueError(f"labels must be integers from -1 to {len(classes) - 1}, one for each of classes")
         labels = labels.astype(np.int16)
-    notes = [] if "pixel_um" in arrays else ["the file gives no pixel size; 1 µm is assumed"]
     beam_kv = float(arrays["beam_kv"]) if "beam_kv" in arrays else None
     if "cube" in arrays:
-        cube = arrays["cube"]
-        channels = _channels(arrays.get("channels", np.zeros(0)), cube.shape[2])
-
-        def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            return cube[yx[:, 0], yx[:, 1]]
+        channels = _channels(arrays.get("channels", np.zeros(0)), arrays["cube"].shape[2])
+        measure: Measure = Cube(arrays["cube"], image.shape[:2])
     else:
         assert labels is not None
         channels, beam_kv = acquisition.axis, acquisition.beam_kv
-        measure = _simulate(labels, classes, arrays.get("mask"), acquisition, notes)  # type: ignore[assignment]
-    if image.dtype.kind == "f":
-        image = image.astype(np.float32)
-    pixel_um = float(arrays.get("pixel_um", 1.0))
-    return Specimen(name, image, channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes))
+        measure = _simulate(labels, classes, arrays.get("mask"), acquisition, notes)
+    pixel_um = float(arrays.get("pixel_um", 0.0))
+    return Specimen(name, wire_image(image), channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes))
 
 
 def _channels(described: np.ndarray, count: int) -> Channels:
@@ -62,6 +50,11 @@ def _channels(described: np.ndarray, count: int) -> Channels:
         raise ValueError(f"the cube has {count} channels but channels describes {described.size}")
     if described.dtype.kind in "US":
         return tuple(described.astype(str).tolist())
+    return energy_axis(described)
+
+
+def energy_axis(described: np.ndarray) -> EnergyAxis:
+    count = len(described)
     step = float(described[-1] - described[0]) / max(count - 1, 1)
     axis = EnergyAxis(round(float(described[0]), 6), round(step, 9), count)
     if step <= 0 or np.abs(axis.centres_kev - described).max() > step / 10:

@@ -4,10 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from openpyxl import load_workbook
 
 from semwire.errors import InputError
 
@@ -71,6 +73,22 @@ def read_table(path: Path, is_header: Callable[[set[str]], bool], wanted: str) -
     raise InputError("bad_file", f"{path} has no header row with {wanted}")
 
 
+def read_grid(path: Path) -> np.ndarray:
+    """A map saved as rows of numbers, under any title."""
+    for rows in _readings(path):
+        numeric = [
+            (line, cells)
+            for line, row in enumerate(rows, 1)
+            if len(cells := [cell.strip() for cell in row if cell.strip()]) > 1
+            and re.fullmatch(r"[-+\d.,eE]+", "".join(cells))
+        ]
+        if numeric:
+            width = len(numeric[-1][1])
+            table = _below(path, [f"column {i + 1}" for i in range(width)], numeric)
+            return np.stack([table.numbers(column) for column in range(width)], axis=1).astype(np.float32)
+    raise InputError("bad_file", f"{path} has no rows of numbers")
+
+
 def _below(path: Path, header: list[str], numbered: Iterable[tuple[int, list[str]]]) -> Table:
     table = Table(path, header, [], [])
     for line, row in numbered:
@@ -86,7 +104,21 @@ def _below(path: Path, header: list[str], numbered: Iterable[tuple[int, list[str
     return table
 
 
+def _cell(value: object) -> str:
+    # With an exponent, a number from a workbook cannot be taken for one with grouped digits.
+    return (
+        f"{value}e0"
+        if isinstance(value, float) and _GROUPED.fullmatch(str(value))
+        else ""
+        if value is None
+        else str(value)
+    )
+
+
 def _readings(path: Path) -> Iterable[Iterable[list[str]]]:
+    if path.suffix.lower() == ".xlsx":
+        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+            return [[[_cell(value) for value in row] for row in sheet.values] for sheet in book.worksheets]
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

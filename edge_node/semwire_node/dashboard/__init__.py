@@ -1,0 +1,1 @@
+"""A page that follows a worker, through a server that is an ordinary client of it."""

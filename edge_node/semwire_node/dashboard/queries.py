@@ -1,0 +1,113 @@
+"""What the page asks of the worker. Each thread that runs these has a connection of its own."""
+
+import io
+import tempfile
+import threading
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+import semwire
+from semwire.errors import InputError
+from semwire.messages import AddPoints, AddTile, Channels
+from semwire_node.inference.inputs import unit_image
+from semwire_node.phases.elements import main_line_kev, read_composition
+from semwire_node.reports.report import write_report
+
+T = TypeVar("T")
+
+
+class Connections:
+    def __init__(self, endpoint: str, key: Path | None) -> None:
+        self.endpoint, self.key = endpoint, key
+        self._own = threading.local()
+
+    def call(self, query: Callable[[semwire.Worker], T], timeout_s: float) -> T:
+        if not hasattr(self._own, "worker"):
+            self._own.worker = semwire.connect(self.endpoint, key=self.key, timeout_s=1.5)
+        worker: semwire.Worker = self._own.worker
+        worker.timeout_s = timeout_s
+        try:
+            return query(worker)
+        except (semwire.WorkerTimeout, semwire.WorkerError):
+            del self._own.worker
+            worker.abandon()
+            raise
+
+
+def status(worker: semwire.Worker) -> dict[str, Any]:
+    return {"model": worker.model, "read_only": worker.read_only, "values": worker.status()}
+
+
+def image_png(
+    worker: semwire.Worker, run: str, name: str, span: tuple[float, float] | None
+) -> tuple[bytes, tuple[float, float]]:
+    """The field's image, with `span` as black to white, and that span; if none is given, one that suits it."""
+    field = worker.run(run).field(name)
+    grey, scanned = np.zeros(field.shape, np.float32), np.zeros(field.shape, bool)
+    for tile in field.inputs(AddTile):
+        assert isinstance(tile, AddTile)
+        window = tuple(slice(start, start + size) for start, size in zip(tile.origin, tile.image.shape, strict=False))
+        grey[window], scanned[window] = unit_image(tile.image).mean(axis=2), True
+    low, high = span or np.percentile(grey[scanned][::7] if scanned.any() else [0], [0.5, 99.7])
+    shown = np.clip((grey - low) / max(high - low, 1e-9), 0, 1) * scanned * 255
+    buffer = io.BytesIO()
+    Image.fromarray(shown.astype(np.uint8)).save(buffer, "png", compress_level=1)
+    return buffer.getvalue(), (float(low), float(high))
+
+
+def spectrum(worker: semwire.Worker, run_name: str, phase: int, at: tuple[str, int, int] | None) -> dict[str, Any]:
+    """A phase's summed spectrum, or that of the point measured `at` a field's beam position."""
+    run = worker.run(run_name)
+    entry = next((entry for entry in run.phases() if entry.phase.id == phase), None)
+    if entry is None:
+        raise InputError("unknown_phase", f"phase {phase} is no longer in the map")
+    counts = entry.spectrum
+    if at:
+        counts = np.zeros_like(counts)
+        for write in run.field(at[0]).inputs(AddPoints):
+            assert isinstance(write, AddPoints)
+            counts += write.data[(np.floor(write.yx + 0.5) == at[1:]).all(axis=1)].sum(axis=0)
+    return _plot(run.info().channels, counts, entry.phase.elements) | {"points": 1 if at else entry.points}
+
+
+def _plot(channels: Channels, counts: np.ndarray, elements: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(channels, semwire.EnergyAxis):
+        return {"x": channels, "y": counts.tolist(), "peaks": []}
+    energies = channels.centres_kev
+    shown = (energies > 0.15) & (energies < 13)
+    elements = elements or read_composition(counts, channels).main
+    lines = {symbol: line for symbol in elements if (line := main_line_kev(symbol))}
+    peaks = [
+        (symbol, line, counts[np.abs(energies - line) < 0.05 + channels.step_kev].max(initial=0))
+        for symbol, line in lines.items()
+    ]
+    return {"x": energies[shown].round(4).tolist(), "y": counts[shown].tolist(), "peaks": peaks}
+
+
+def edit(worker: semwire.Worker, run_name: str, action: str, phase: int, value: Any) -> None:
+    run = worker.run(run_name)
+    if action == "rename":
+        run.rename(phase, value or None)
+    elif action == "merge":
+        run.merge(phase, into=value)
+    elif action == "unmerge":
+        run.unmerge(phase)
+    else:
+        raise InputError("bad_value", f"there is no action {action!r:.40}")
+
+
+def report_zip(worker: semwire.Worker, run: str) -> bytes:
+    buffer = io.BytesIO()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        write_report(worker.run(run), Path(folder))
+        for file in sorted(Path(folder).rglob("*.*")):
+            archive.write(file, file.relative_to(folder))
+    return buffer.getvalue()

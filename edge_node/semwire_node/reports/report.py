@@ -1,0 +1,113 @@
+"""Every file of a run's report."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from tqdm import tqdm
+
+import semwire
+from semwire.mineralogy import Table, Tables
+from semwire_node.reports import page
+from semwire_node.reports.emsa import write_emsa
+from semwire_node.reports.sheets import XLSX_ROWS, write_csv, write_xlsx
+from semwire_node.reports.stitching import Stitched
+
+_TABLES = ("modal", "sizes", "size_distribution", "liberation", "association", "grains", "particles")
+
+
+def write_report(
+    run: semwire.Run, folder: Path, *, grain_spectra: bool = False, progress: bool = False, notes: tuple[str, ...] = ()
+) -> Tables:
+    info, stitched = run.info(), Stitched()
+    about = {"model": info.model, "library": info.library, "version": info.version}
+    with tqdm(
+        total=info.field_count + len(_TABLES) + 3, desc="report", disable=None if progress else True, leave=False
+    ) as bar:
+
+        def keep(labels: np.ndarray, origin: tuple[int, int]) -> None:
+            stitched.add(labels, origin)
+            bar.update()
+
+        tables, phases = run.tables(keep=keep), run.phases()
+        tables.notes += notes
+        folder.mkdir(parents=True, exist_ok=True)
+        facts = {
+            "run": info.name,
+            **about,
+            **tables.summary,
+            **{f"note {i}": note for i, note in enumerate(tables.notes, 1)},
+        }
+        sheets = {"about": {"item": np.array(list(facts)), "value": np.array([_short(v) for v in facts.values()])}}
+        write_csv(folder / "about.csv", sheets["about"])
+        for name in _TABLES:
+            table = getattr(tables, name)
+            write_csv(folder / f"{name}.csv", table, about)
+            if len(next(iter(table.values()))) > XLSX_ROWS:
+                name, table = f"largest {XLSX_ROWS} {name}", _largest(table)
+            sheets[name] = table
+            bar.update()
+        write_xlsx(folder / "tables.xlsx", sheets)
+        bar.update()
+        stitched.write_ome_tiff(folder / "map.ome.tif", tables.classes, tables.pixel_um, about)
+        bar.update()
+        _write_spectra(folder, info, phases, about)
+        (folder / "report.html").write_text(page.render(info, tables, stitched, phases, about), encoding="utf-8")
+        if grain_spectra:
+            _write_grain_spectra(folder / "grain_spectra.npz", tables, info, about)
+    return tables
+
+
+def _short(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _largest(table: Table) -> Table:
+    rows = np.argsort(-table["area_um2"], kind="stable")[:XLSX_ROWS]
+    return {name: column[rows] for name, column in table.items()}
+
+
+def _write_spectra(
+    folder: Path, info: semwire.RunInfo, phases: list[semwire.PhaseSpectrum], about: dict[str, str]
+) -> None:
+    if not isinstance(info.channels, semwire.EnergyAxis):
+        table = {
+            "phase": np.array([each.phase.id for each in phases]),
+            "name": np.array([each.phase.name for each in phases]),
+        }
+        sums = np.array([each.spectrum for each in phases]).T
+        write_csv(
+            folder / "spectra.csv",
+            table | {f"{name} sum": column for name, column in zip(info.channels, sums, strict=True)},
+            about,
+        )
+        return
+    (folder / "spectra").mkdir(exist_ok=True)
+    for stale in (folder / "spectra").glob("phase-*.msa"):
+        stale.unlink()
+    for each in (each for each in phases if each.points):
+        name = f"phase-{each.phase.id}-{re.sub(r'[^A-Za-z0-9]+', '_', each.phase.name).strip('_')[:60]}.msa"
+        write_emsa(folder / "spectra" / name, each.phase.name, each.spectrum, info.channels, info.beam_kv, about)
+
+
+def _write_grain_spectra(path: Path, tables: Tables, info: semwire.RunInfo, about: dict[str, str]) -> None:
+    """Row i is grain i, in the layout that `scipy.sparse.load_npz` reads."""
+    grains, parts = [np.zeros(0, np.int32)], [sparse.csr_array((0, len(info.channels)), dtype=np.float32)]
+    for rows, counts in tables.grain_points():
+        grains.append(rows)
+        parts.append(sparse.csr_array(counts).astype(np.float32))
+    rows = np.concatenate(grains)
+    summing = sparse.csr_array(
+        (np.ones(len(rows), np.float32), (rows, np.arange(len(rows)))), (tables.summary["grains"], len(rows))
+    )
+    total = summing @ sparse.vstack(parts, format="csr")
+    layout = {
+        "format": b"csr",
+        "shape": total.shape,
+        "data": total.data,
+        "indices": total.indices,
+        "indptr": total.indptr,
+    }
+    np.savez_compressed(path, about=json.dumps(about | {"channels": info.channels}, default=vars), **layout)

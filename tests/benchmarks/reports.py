@@ -1,0 +1,125 @@
+"""Reading the labs' files, and what reports say and cost."""
+
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import semwire
+from semwire.mineralogy import Tables
+from semwire_node.cli.streaming import stream
+from semwire_node.engine import Engine
+from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.readers import read, read_map
+from semwire_node.instruments.simulator import simulate
+from semwire_node.reports.trials import class_names
+from semwire_node.worker.process import spawn_worker
+from tests.benchmarks.faults import batches_of, send, start_run
+from tests.benchmarks.report import timed
+
+
+def files(report, data):
+    wrong, refused = [], []
+    expected = json.loads((data / "vendor" / "expected.json").read_bytes())["files"]
+    with (data / "spectra" / "index.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        specimen = read(data / "spectra" / row["file"])
+        ours = *vars(specimen.channels).values(), specimen.measure.totals().sum(), specimen.beam_kv
+        theirs = [float(row[key]) for key in ("kev_first", "kev_per_channel", "channels", "counts", "beam_kv")]
+        wrong += [row["file"]] * (not np.allclose(ours, theirs, rtol=1e-6, atol=1e-5))
+    for name, entry in expected.items():
+        try:
+            specimen = read(data / "vendor" / name)
+        except semwire.InputError as error:
+            refused.append(f"{Path(name).name} ({error.message.split(': ', 1)[1]})")
+            continue
+        if specimen.channels:
+            (signal,) = (
+                s for s in entry["signals"] if s["sum"] and np.isclose(s["sum"], specimen.measure.totals().sum())
+            )
+            per_kev = 1 if signal["axes"][-1]["units"] == "keV" else 1000
+            theirs = [
+                signal["axes"][-1]["offset"] / per_kev,
+                signal["axes"][-1]["scale"] / per_kev,
+                signal["shape"][-1],
+            ]
+            same = np.allclose(list(vars(specimen.channels).values()), theirs) and specimen.beam_kv == signal["beam_kv"]
+        else:
+            signal, cut = entry["signals"][0], any("strip" in note for note in specimen.notes)
+            same = specimen.shape[1] == signal["shape"][1] and (cut or specimen.image.sum() == signal["sum"])
+        wrong += [name] * (not same)
+    report.target(
+        f"of {len(rows) + len(expected)} files, read to other values", len(wrong), "<=", 0, "", " ".join(wrong)
+    )
+    report.figure("refused", "; ".join(refused))
+
+
+def against_the_vendor(report, data):
+    specimen = read_map(data / "tima" / "STA-237B.npz")
+    field, labelled = LocalField(Engine(Bundle("class-free")), specimen), specimen.labels >= 0
+    field.set_mask(labelled)
+    field.measure_adaptively(round(0.03 * labelled.sum()), np.random.default_rng(0))
+    result = field.close()
+    names, key_of = class_names(specimen, result, field.yx), {name: key for key, name in enumerate(specimen.classes)}
+    lookup = np.full(max(names) + 1, -1)
+    lookup[list(names)] = [key_of.get(name, -1) for name in names.values()]
+    classes = {key: semwire.Phase(key, name, "#000000") for name, key in key_of.items()}
+    audits = tuple(
+        (lookup[said], lookup[own], count) for said, own, count in result.audits if said in names and own in names
+    )
+    ours = Tables(
+        [replace(result, labels=np.where(labelled, lookup[result.labels], -1), classes=classes, audits=audits)]
+    )
+    theirs = Tables([replace(result, labels=specimen.labels, classes=classes, audits=())])
+
+    def row(tables, table, name):
+        table = getattr(tables, table)
+        found = np.flatnonzero(table["name"] == name)
+        return {column: values[found[0]] if len(found) else 0.0 for column, values in table.items()}
+
+    for name in theirs.modal["name"][theirs.modal["map_pct"] > 1]:
+        modal, vendor = row(ours, "modal", name), row(theirs, "modal", name)["map_pct"]
+        sizes, liberation = ([row(each, table, name) for each in (ours, theirs)] for table in ("sizes", "liberation"))
+        detail = (
+            f"{modal['area_pct']:.2f}% (map alone {modal['map_pct']:.2f}%) against {vendor:.2f}%; "
+            f"median grain {sizes[0]['p50_um']:.0f} against {sizes[1]['p50_um']:.0f} µm; "
+            f"liberated {liberation[0]['liberated_pct']:.1f} against {liberation[1]['liberated_pct']:.1f}%"
+        )
+        report.target(
+            f"STA-237B (simulated spectra), {name}", abs(modal["area_pct"] - vendor), "<=", 1, " points", detail
+        )
+
+
+def large_report(report, data):
+    specimens = [simulate(seed) for seed in range(5)]
+    batches = [batches_of(specimen, 0.01, 500) for specimen in specimens]
+    measure = "import resource, sys; from semwire_node.cli import main; main(sys.argv[1:]); print(resource.getrusage(0).ru_maxrss)"
+    with tempfile.TemporaryDirectory() as out, spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
+        run = start_run(worker, specimens[0])
+        for n in range(300):
+            send(run, f"F{n}", specimens[n % 5], batches[n % 5], origin=(n // 20 * 500, n % 20 * 500)).close()
+        command = [sys.executable, "-c", measure, "report", "run", "--out", out, "--endpoint", spawned.endpoint]
+        seconds, printed = timed(subprocess.check_output, command)
+    report.target("report on 300 simulated fields of 500²", seconds, "<", 60, " s")
+    report.target("its peak memory", int(printed.split()[-1]) * 1024 / 1e6, "<", 2000, " MB")
+
+
+def replay_cost(report, data):
+    path = data / "vendor" / "jeol" / "View000_0000006.pts"
+    read_map(path)
+    read_s, specimen = timed(read_map, path)
+    with spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
+        for sampling in ("adaptive", "grid"):
+            stream_s = timed(stream, worker, sampling, specimen, sampling, 0.03, 0)[0]
+            detail = f"{read_s:.1f} s to read a 1 GB cube, {stream_s:.1f} s to map it"
+            report.target(f"replay against reading, {sampling}", (read_s + stream_s) / read_s, "<", 2, "x", detail)
+
+
+PARTS = (files, against_the_vendor, large_report, replay_cost)
