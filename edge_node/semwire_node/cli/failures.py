@@ -1,5 +1,6 @@
 """How a command ends when it cannot go on: one line, and no traceback for a user's mistake."""
 
+import io
 import sys
 import warnings
 from argparse import Namespace
@@ -10,6 +11,8 @@ from semwire.errors import SemwireError
 
 def run_command(command: Callable[[Namespace], None], args: Namespace) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that a console cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command(args)
     except (SemwireError, OSError) as error:

@@ -88,7 +88,8 @@ def _absorption(symbol: str, energy_kev: np.ndarray) -> np.ndarray:
 def mass_fractions(formula: str) -> dict[str, float]:
     try:
         masses = {symbol: atoms * element(symbol).mass for symbol, atoms in _xraydb().chemparse(formula).items()}
-        return {symbol: mass / sum(masses.values()) for symbol, mass in masses.items()}
+        per_mass = 1 / sum(masses.values())
+        return {symbol: mass * per_mass for symbol, mass in masses.items()}
     except (ValueError, IndexError, ZeroDivisionError):
         raise InputError(
             "bad_formula", f"cannot read the formula {formula!r}; write it like KMg1.5Fe1.5AlSi3O10(OH)2"

@@ -122,7 +122,8 @@ class Registry:
             return phase
         main, color = record.composition.main, class_color(phase.id)
         entries = [self._library.entries[i] for i in np.argsort(record.apart, kind="stable")]
-        excess = record.apart.min() - 2 / (record.read_from + 1) ** 0.5
+        # With few counts, noise moves the signature and minor elements go unseen.
+        excess = record.apart.min() - min(2 / (record.read_from + 1) ** 0.5 + 400 / (record.read_from + 1), _LOOSE)
         suggestions = tuple(dict.fromkeys(entry.name for entry in entries))[:3]
         formula, named = "-".join(main) or "low counts", self._library.definite and excess < limit
         # The signature leaves carbon out, so only a saved background can speak for a carbon spectrum.

@@ -44,10 +44,21 @@ class Evidence(NamedTuple):
 
 def beliefs_of(posterior: np.ndarray) -> Beliefs:
     """From (n, phases) probabilities."""
-    posterior = np.pad(posterior, ((0, 0), (0, max(0, TOP - posterior.shape[1]))))
-    order = np.argsort(-posterior, axis=1, kind="stable")[:, :TOP]
-    chances = np.take_along_axis(posterior, order, axis=1).astype(np.float32)
-    return Beliefs(np.where(chances > 0, order, order[:, :1]).astype(np.int16), chances)
+    return Beliefs(*_top(np.ascontiguousarray(posterior, np.float32)))
+
+
+@kernel
+def _top(posterior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    phases, chances = np.zeros((len(posterior), TOP), np.int16), np.zeros((len(posterior), TOP), np.float32)
+    for n in range(len(posterior)):
+        for phase in range(posterior.shape[1]):
+            rank = TOP
+            while rank > 0 and posterior[n, phase] > chances[n, rank - 1]:
+                rank -= 1
+                if rank < TOP - 1:
+                    phases[n, rank + 1], chances[n, rank + 1] = phases[n, rank], chances[n, rank]
+                phases[n, rank], chances[n, rank] = phase, posterior[n, phase]
+    return phases, chances
 
 
 def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
@@ -57,7 +68,7 @@ def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
     """
     ranked = beliefs_of((chances[:CANDIDATES] / np.maximum(chances[:CANDIDATES].sum(axis=0), 1e-20)).T)
     rounded = np.round(ranked.chances * 5) / 5
-    chosen = np.take_along_axis(phases.T, ranked.phases, axis=1)
+    chosen = phases[ranked.phases, np.arange(phases.shape[1])[:, None]]
     return Beliefs(np.where(rounded > 0, chosen, chosen[:, :1]), rounded)
 
 

@@ -30,6 +30,8 @@ class GreyTable(NamedTuple):
 
 def positions(yx: np.ndarray, offset: tuple[int, int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of the image at which points lie."""
+    if not any(offset):
+        return yx[:, 0], yx[:, 1]
     return np.clip(yx[:, 0] + offset[0], 0, shape[0] - 1), np.clip(yx[:, 1] + offset[1], 0, shape[1] - 1)
 
 

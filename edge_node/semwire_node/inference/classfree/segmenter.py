@@ -1,7 +1,7 @@
 """The class-free model, run only where its input changed.
 
 An update judges new points by their counts, lets each point hear the points around it, and then votes
-at the pixels whose points changed. Field-wide estimates are refitted as the field grows: inside the
+at the pixels that the changed points may sway. Field-wide estimates are refitted as the field grows: inside the
 update when it has doubled or closes, and otherwise as a `refresh` that is built in slices, swapped in
 and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
 """
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from semwire_node.arrays import Work, kernel, slices
-from semwire_node.graph.dirty import DirtySet, mark
+from semwire_node.arrays import Work, slices
+from semwire_node.graph.dirty import DirtySet
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.classfree import fitting
-from semwire_node.inference.classfree.evidence import Beliefs, Evidence, gather, pooled_beliefs
-from semwire_node.inference.classfree.greys import CANDIDATES, positions
+from semwire_node.inference.classfree.changes import Votes, adopt, mark_swayed, winners
+from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
+from semwire_node.inference.classfree.greys import positions
 from semwire_node.inference.classfree.picture import estimate_scale
 from semwire_node.inference.classfree.view import ImageView, PhaseView
 from semwire_node.inference.inputs import Batch, FieldInputs
@@ -40,6 +41,8 @@ class ClassFreeSegmenter:
         self._model, self._inputs, self._patches = model, inputs, patches
         self._scanned = np.zeros(inputs.shape, np.bool_)
         self._dirty = DirtySet.empty(self.graph.pixels)
+        self._changed = DirtySet.empty(0)
+        self._votes = Votes(np.zeros(self.graph.pixels, np.int16), np.zeros(self.graph.pixels, np.float32))
         self._image: ImageView | None = None
         self._view: PhaseView | None = None
         self._painted_ids: set[int] = set()
@@ -156,16 +159,21 @@ class ClassFreeSegmenter:
         for part in slices(batch.points, fitting.SLICE_POINTS):
             yield from self._judge(view, image, part)
         self._painted_ids.update(view.ids)
-        # A new point's pixels are dirty already, for their lists changed.
-        for _, _, linked in graph.pixels_of(batch.points[: np.searchsorted(batch.points, batch.first_new)]):
-            graph.dirty_pixels.add(linked)
+        self._changed = self._changed.with_room(len(graph.yx))
+        self._changed.add(batch.points)
         listening = self._inputs.point_at.ravel()[graph.dirty_pixels.members]
-        for part in slices(listening[(listening >= 0) & (listening < len(graph.yx))], _SLICE):
-            changed = self._pool(part)
-            for _, _, linked in graph.pixels_of(changed[changed < batch.first_new]):
-                graph.dirty_pixels.add(linked)
+        listening = np.union1d(listening[(listening >= 0) & (listening < len(graph.yx))], batch.points)
+        for part in slices(listening, _SLICE):
+            self._changed.add(self._pool(part))
             yield 12 * len(part)
-        _to_image_frame(graph.dirty_pixels.members, view.offset, self._scanned, self._dirty)
+        # A new point's pixels are dirty already, for their lists changed.
+        for _, _, linked in graph.pixels_of(self._changed.members[self._changed.members < batch.first_new]):
+            graph.dirty_pixels.add(linked)
+        heard = graph.nearest.points, self._changed.flags, view.pooled, np.array(view.ids), self._votes
+        for part in slices(graph.dirty_pixels.members, 50 * _SLICE):
+            mark_swayed(part, view.offset, self._scanned, *heard, self._dirty)
+            yield len(part) // 4
+        self._changed.clear()
         for part in slices(self._dirty.members, _SLICE):
             self._vote(part.copy())
             yield 10 * len(part)
@@ -207,45 +215,11 @@ class ClassFreeSegmenter:
         assert view is not None
         rows, columns = positions(self.graph.yx[points], view.offset, shape)
         heard = pooled_beliefs(*self._chances(rows * shape[1] + columns, False))
-        return _adopt(view.pooled, points, heard, self._scanned[rows, columns])
+        return adopt(view.pooled, points, heard, self._scanned[rows, columns])
 
     def _vote(self, pixels: np.ndarray) -> None:
         assert self._view is not None
         if len(pixels):
-            self._patches.append(Patch(pixels, *_winners(*self._chances(pixels, True), np.array(self._view.ids))))
-
-
-@kernel
-def _adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray) -> np.ndarray:
-    changed = np.zeros(len(points), np.bool_)
-    for n, point in enumerate(points):
-        for rank in range(held.phases.shape[1] * scanned[n]):
-            if held.phases[point, rank] != heard.phases[n, rank] or held.chances[point, rank] != heard.chances[n, rank]:
-                held.phases[point, rank], held.chances[point, rank] = heard.phases[n, rank], heard.chances[n, rank]
-                changed[n] = True
-    return points[changed]
-
-
-@kernel
-def _winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels, confidence = np.full(phases.shape[1], -1, np.int16), np.zeros(phases.shape[1], np.float32)
-    for seat in range(CANDIDATES):
-        for n in range(len(labels)):
-            if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
-                labels[n], confidence[n] = ids[phases[seat, n]], chances[seat, n]
-    return labels, confidence
-
-
-@kernel
-def _to_image_frame(homes: np.ndarray, offset: tuple[int, int], scanned: np.ndarray, dirty: DirtySet) -> None:
-    """Mark the scanned image pixels that use the lists of these graph pixels; the border's serve all beyond."""
-    (height, width), (flags, order, size) = scanned.shape, dirty
-    for home in homes:
-        y = np.int64(np.uint32(home) // np.uint32(width))
-        x = home - y * width
-        top, bottom = y + offset[0] if y else 0, y + offset[0] + 1 if y < height - 1 else height
-        left, right = x + offset[1] if x else 0, x + offset[1] + 1 if x < width - 1 else width
-        for row in range(max(top, 0), min(bottom, height)):
-            for column in range(max(left, 0), min(right, width)):
-                if scanned[row, column]:
-                    mark(flags, order, size, row * width + column)
+            labels, confidence = winners(*self._chances(pixels, True), np.array(self._view.ids))
+            self._votes.labels[pixels], self._votes.confidence[pixels] = labels, confidence
+            self._patches.append(Patch(pixels, labels, confidence))

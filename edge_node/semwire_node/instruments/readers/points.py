@@ -13,6 +13,7 @@ from semwire_node.instruments.readers.npz import energy_axis
 from semwire_node.instruments.readers.tables import Table, heading, read_table
 from semwire_node.instruments.readers.windows import element_in
 from semwire_node.instruments.specimen import Specimen
+from semwire_node.phases.elements import SYMBOLS
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _UNITS = "|".join(("px", "pixel", "pixels", *images.UM_PER_UNIT))
@@ -92,7 +93,8 @@ def _counts(table: Table, skipped: list[int]) -> tuple[Channels, np.ndarray]:
             for i, name in headings.items()
             if (symbol := element_in(name)) and name.startswith(symbol.casefold())
         }
-        columns, channels = list(elements), tuple(elements.values())
+        columns = sorted(elements, key=lambda column: SYMBOLS.index(elements[column]))
+        channels = tuple(elements[column] for column in columns)
         if len(columns) < 2:
             raise ValueError(
                 "it needs two or more columns of counts headed by elements (Si, Fe Ka) or by energies in keV"

@@ -1,5 +1,6 @@
 """Instrument files, through RosettaSciIO."""
 
+import io
 import logging
 import re
 import warnings
@@ -36,11 +37,11 @@ def read_signals(path: Path) -> list[Signal]:
 def _read_emsa(module: Any, path: Path) -> list[Signal]:
     # RosettaSciIO finds a keyword's end only by ": ", which editors and some instruments leave out.
     text = re.sub(r"(?m)^(#[^:\n]*):[ \t]*", r"\1: ", path.read_text(encoding="latin-1").removeprefix("\xef\xbb\xbf"))
-    signals = module.parse_msa_string("\n".join(line for line in text.splitlines() if line.strip()), path.name)
+    signals = module.parse_msa_string(io.StringIO(re.sub(r"\n\s*\n", "\n", text.strip())), path.name)
     promised = re.search(r"(?m)^#NPOINTS\s*: ([\d.]+)", text)
     if not promised or len(signals[0]["data"]) < float(promised[1]):
         raise ValueError(
-            f"it holds {len(signals[0]['data'])} channels, fewer than its header gives; it may be cut short"
+            f"it holds {len(signals[0]['data'])} channels, and its #NPOINTS line is missing or gives more; is it cut short, or not EMSA?"
         )
     return signals
 

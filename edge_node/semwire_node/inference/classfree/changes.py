@@ -1,0 +1,78 @@
+"""What a change to some points means for the pixels around them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.arrays import kernel
+from semwire_node.graph.dirty import DirtySet, mark
+from semwire_node.inference.classfree.evidence import Beliefs
+from semwire_node.inference.classfree.greys import CANDIDATES
+
+_SURE, _CERTAIN = 0.95, 0.985
+_NEAR = 3
+
+
+class Votes(NamedTuple):
+    """The outcome of the latest vote at each image pixel."""
+
+    labels: np.ndarray
+    confidence: np.ndarray
+
+
+@kernel
+def adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray) -> np.ndarray:
+    changed = np.zeros(len(points), np.bool_)
+    for n, point in enumerate(points):
+        for rank in range(held.phases.shape[1] * scanned[n]):
+            if held.phases[point, rank] != heard.phases[n, rank] or held.chances[point, rank] != heard.chances[n, rank]:
+                held.phases[point, rank], held.chances[point, rank] = heard.phases[n, rank], heard.chances[n, rank]
+                changed[n] = True
+    return points[changed]
+
+
+@kernel
+def winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's label and its probability."""
+    labels, confidence = np.full(phases.shape[1], -1, np.int16), np.zeros(phases.shape[1], np.float32)
+    for seat in range(CANDIDATES):
+        for n in range(len(labels)):
+            if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
+                labels[n], confidence[n] = ids[phases[seat, n]], chances[seat, n]
+    return labels, confidence
+
+
+@kernel
+def mark_swayed(
+    homes: np.ndarray,
+    offset: tuple[int, int],
+    scanned: np.ndarray,
+    nearest: np.ndarray,
+    changed: np.ndarray,
+    beliefs: Beliefs,
+    ids: np.ndarray,
+    votes: Votes,
+    dirty: DirtySet,
+) -> None:
+    """Mark the image pixels that use the lists of these graph pixels, and that the `changed` points may sway.
+
+    Most are spared: those that are sure and only get more support, and those that are all but certain and
+    hear dissent only from far down their lists. The next sweep votes there again. The lists of the graph's
+    border serve all pixels beyond it.
+    """
+    (height, width), (flags, order, size), (labels, confidence) = scanned.shape, dirty, votes
+    believed, chances = beliefs
+    for home in homes:
+        y, x = divmod(home, width)
+        top, bottom = y + offset[0] if y else 0, y + offset[0] + 1 if y < height - 1 else height
+        left, right = x + offset[1] if x else 0, x + offset[1] + 1 if x < width - 1 else width
+        for row in range(max(top, 0), min(bottom, height)):
+            for column in range(max(left, 0), min(right, width)):
+                pixel = row * width + column
+                swayed = confidence[pixel] < _SURE
+                for slot in range(_NEAR if confidence[pixel] >= _CERTAIN else nearest.shape[1]):
+                    point = nearest[home, min(slot, nearest.shape[1] - 1)]
+                    if point >= 0 and changed[point]:
+                        swayed |= ids[believed[point, 0]] != labels[pixel] or chances[point, 0] < 0.7
+                if swayed and scanned[row, column]:
+                    mark(flags, order, size, pixel)
