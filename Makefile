@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check models
+.PHONY: demo test check models programs
 
 demo: .venv/node.stamp
 	$(BIN)/semwire demo $(ARGS)
 
-test: .venv/dev.stamp protocol/examples/node/node_modules
+test: .venv/dev.stamp programs protocol/examples/node/node_modules
 	$(BIN)/pytest -q $(ARGS)
 
 check: .venv/dev.stamp
@@ -23,9 +23,21 @@ models: .venv/dev.stamp
 		$(BIN)/semwire-export convert build/$$name.pt --out edge_node/semwire_node/models/$$name || exit 1; \
 	done
 
-protocol/examples/node/node_modules: protocol/examples/node/package.json
+protocol/examples/node/node_modules: protocol/examples/node/package.json | programs
 	cd protocol/examples/node && npm install --silent --no-audit --no-fund --no-package-lock
 	touch $@
+
+# The system tests drive a real browser and a Node.js client.
+programs:
+	@missing=""; \
+	for pair in chromium:chromium chromedriver:chromium-driver node:nodejs npm:npm openssl:openssl; do \
+		command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; \
+	done; \
+	if [ -n "$$missing" ]; then \
+		echo "installing$$missing with apt-get; on other systems, put them on PATH yourself"; \
+		[ "$$(id -u)" = 0 ] || sudo=sudo; \
+		$$sudo apt-get update -qq && $$sudo apt-get install -y -qq $$missing; \
+	fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

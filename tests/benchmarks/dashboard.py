@@ -13,7 +13,8 @@ from tests.benchmarks.wire import scanned_field
 from tests.system.browser import chromium, in_page, wait
 
 SECONDS = 12
-RECORD = """window.seen = []; addEventListener("drawn", ({ detail }) => seen.push([Date.now() / 1000, detail.points, detail.bytes]))"""
+RECORD = """window.seen = [];
+addEventListener("drawn", ({ detail }) => seen.push([Date.now() / 1000, detail.points, detail.bytes]))"""
 
 
 def live_page(report, data):

@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch_geometric.nn import GATConv
 from torch_geometric.utils import k_hop_subgraph
 
-from semwire.messages import AddPoints, AddTile, OpenField, StartRun
+from semwire.messages import AddPoints, AddTile, EnergyAxis, OpenField, StartRun
 from semwire_exporter import convert_gat
 from semwire_exporter.gat.examples import MODEL_AXIS
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
@@ -121,3 +122,24 @@ def whole_field(report, data):
     ours_s, theirs_s = np.median(ours), np.median(theirs)
     detail = f"{1000 * ours_s:.0f} ms against {1000 * theirs_s:.0f} ms"
     report.target("a whole field, against SciPy + PyG", theirs_s / ours_s, ">=", 4, "x", detail)
+
+
+def thesis_weights(report, data):
+    """The thesis author's own trained layers and ONNX embedding."""
+    if data is None:
+        return report.figure("the thesis's weights", "not checked; give --data")
+    saved, layers = np.load(data / "repka_weights" / "gat_state_dict.npz"), []
+    for prefix, sizes, concat in (
+        ("features.convs.0.", (65, 14), True),
+        ("features.convs.1.", (56, 56), False),
+        ("classification.convs.0.", (56, 50), False),
+    ):
+        layers.append(GATConv(*sizes, heads=4, concat=concat, edge_dim=1, fill_value=0))
+        layers[-1].load_state_dict(
+            {key.removeprefix(prefix): torch.from_numpy(saved[key]) for key in saved if key.startswith(prefix)}
+        )
+    layers.insert(1, torch.nn.ReLU())
+    described = {"channels": EnergyAxis(0.2, 0.01, 1536), "classes": [f"class {i}" for i in range(50)]}
+    with tempfile.TemporaryDirectory() as folder:
+        difference = convert_gat(layers, data / "repka_weights" / "spectrum_embedding.onnx", folder, **described)
+    report.target("the thesis's weights: logits against PyG's", difference, "<=", 1e-4)

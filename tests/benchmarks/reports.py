@@ -100,7 +100,7 @@ def against_the_vendor(report, data):
 def large_report(report, data):
     specimens = [simulate(seed) for seed in range(5)]
     batches = [batches_of(specimen, 0.01, 500) for specimen in specimens]
-    measure = "import resource, sys; from semwire_node.cli import main; main(sys.argv[1:]); print(resource.getrusage(0).ru_maxrss)"
+    measure = "import resource, semwire_node.cli as cli; cli.main(); print(resource.getrusage(0).ru_maxrss)"
     with tempfile.TemporaryDirectory() as out, spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
         run = start_run(worker, specimens[0])
         for n in range(300):

@@ -1,8 +1,9 @@
-"""Speed and memory. Every input is simulated, so no data folder is needed."""
+"""Speed and memory. Every timed input is simulated."""
 
 from tests.benchmarks import peers, wire
 
 PARTS = (
+    peers.thesis_weights,
     peers.one_point,
     peers.field_size,
     peers.whole_field,

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import tifffile
 
+import semwire
 from semwire_node.cli import main
+from semwire_node.worker.process import spawn_worker
 from tests.edge_node.test_engine import SPECIMEN
 
 ROOT = Path(__file__).parents[2]
@@ -71,7 +73,21 @@ def test_mistakes_get_one_line(stored, tmp_path, endpoint, capsys):
         assert cause in line
 
 
-def test_the_readme_client_runs(endpoint, capsys):
+def test_the_readme_client_runs(capsys):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    exec(code.replace("tcp://127.0.0.1:5555", endpoint), {})
+    with spawn_worker() as spawned:
+        exec(code.replace("tcp://127.0.0.1:5555", spawned.endpoint), {})
     assert "Quartz" in capsys.readouterr().out
+
+
+def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypatch):
+    monkeypatch.setattr("semwire_node.cli.streaming._PART_SIDE", 48)
+    assert (
+        main(["replay", stored, "--endpoint", endpoint, "--run", "parts", "--fraction", "0.2", "--out", str(tmp_path)])
+        == 0
+    )
+    with semwire.connect(endpoint) as worker:
+        run = worker.run("parts")
+        assert [field.origin for field in run.info().fields] == [(0, 0), (0, 48), (48, 0), (48, 48)]
+        last = run.field(run.info().fields[-1]).result()
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[48:, 48:], last.labels)

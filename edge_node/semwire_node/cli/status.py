@@ -15,8 +15,8 @@ def run(args: Namespace) -> None:
     print(
         f"worker   model {worker.model} on {worker.provider.upper()}, up {s['uptime_seconds'] / 3600:.2f} h, "
         f"{s['memory_bytes'] / 1e6:.0f} MB of memory, {s['subscribers']:.0f} subscribers\n"
-        f"input    {s['points_per_second']:.0f} points/s; {s['points_total']:.0f} points and {s['tiles_total']:.0f} tiles "
-        f"taken, {s['refusals_total']:.0f} requests refused\n"
+        f"input    {s['points_per_second']:.0f} points/s; {s['points_total']:.0f} points and "
+        f"{s['tiles_total']:.0f} tiles taken, {s['refusals_total']:.0f} requests refused\n"
         f"backlog  {s['backlog_points']:.0f} points; the latest map took {1000 * s['latency_seconds']:.0f} ms\n"
         f"stored   {s['runs']:.0f} runs, {s['fields']:.0f} fields ({s['fields_in_memory']:.0f} in memory, "
         f"{s['fields_failed']:.0f} failed)\n"

@@ -1,5 +1,8 @@
 """What `demo` and `replay` share: play a specimen to a worker and follow it as a subscriber."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 from tqdm import tqdm
 
@@ -9,15 +12,40 @@ from semwire_node.instruments import sem
 from semwire_node.instruments.specimen import Specimen
 
 _PATIENCE_S = 600
+_PART_SIDE = 2048
 
 
 def stream(
     worker: semwire.Worker, run: str, specimen: Specimen, sampling: str, fraction: float, seed: int
 ) -> semwire.Result:
-    """The closed field's map, as a subscriber holds it."""
+    """The closed map, as a subscriber holds it. A specimen too large for one field goes as several."""
+    height, width = specimen.shape
+    if specimen.positions is not None or height * width <= 2 * _PART_SIDE**2:
+        return _stream_field(worker, run, specimen, (0, 0), sampling, fraction, seed)
+    planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
+    whole = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
+    points, classes = 0, dict[int, semwire.Phase]()
+    for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
+        part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
+        result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left)
+        for name, plane in whole.items():
+            plane[top : top + _PART_SIDE, left : left + _PART_SIDE] = getattr(result, name)
+        points, classes = points + result.points, classes | result.classes
+    return replace(result, **whole, classes=classes, points=points, origin=(0, 0), estimate=None)  # type: ignore[arg-type]
+
+
+def _stream_field(
+    worker: semwire.Worker,
+    run: str,
+    specimen: Specimen,
+    origin: tuple[int, int],
+    sampling: str,
+    fraction: float,
+    seed: int,
+) -> semwire.Result:
     rng, points = np.random.default_rng(seed), max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
     points = points if specimen.positions is None else len(specimen.positions)
-    field = sem.open_field(worker, specimen, run)
+    field = sem.start_run(worker, specimen, run).open_field(specimen.name, specimen.shape, origin)
     with (
         worker.subscribe(run=run, field=field.name) as updates,
         tqdm(total=points, unit=" points", disable=None, leave=False) as progress,
@@ -42,7 +70,7 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
     height, width = specimen.shape
     lines = [
         f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
-        f"({result.measured.mean():.1%}) in {result.revision} revisions"
+        f"({result.measured.mean():.1%})"
     ]
     if any(result.offset):
         lines.append(f"the points lie {result.offset} pixels off the image; the map is corrected")

@@ -15,7 +15,7 @@ import numpy as np
 
 from semwire_node.phases.counting import Mixture, blend, distance, freedom, shares, tempered
 
-MAX_PHASES = 200
+MAX_PHASES = 1000
 _SAMPLE = 3000
 _SLICE = 256
 _MAX_CLUSTERS = 40

@@ -57,12 +57,14 @@ class Library:
         voltages = sorted({entry.beam_kv for entry in self.entries if entry.beam_kv})
         if beam_kv and (unlike := [kv for kv in voltages if abs(kv - beam_kv) > 0.1 * beam_kv]):
             notes.append(
-                f"the run uses {beam_kv:g} kV but library spectra were taken at {', '.join(f'{kv:g}' for kv in unlike)} kV; "
+                f"the run uses {beam_kv:g} kV but library spectra were taken at "
+                f"{', '.join(f'{kv:g}' for kv in unlike)} kV; "
                 "line ratios differ, so known phases may be flagged unknown"
             )
         if not beam_kv and self.definite:
             notes.append(
-                f"the run gives no beam_kv, so it cannot be checked against the library; formulas assume {ASSUMED_KV:g} kV"
+                f"the run gives no beam_kv, so it cannot be checked against the library; "
+                f"formulas assume {ASSUMED_KV:g} kV"
             )
         return tuple(notes)
 

@@ -152,7 +152,8 @@ def render(
     parts = [
         f"<h1>{escape(info.name)}</h1>",
         f"<p>{summary['fields']} fields, {summary['mapped_mm2']:.3g} mm² at {tables.pixel_um:.4g} µm a pixel. "
-        f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. {summary['background_pct']:.1f}% is "
+        f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. "
+        f"{summary['background_pct']:.1f}% is "
         f"background; of the rest, {summary['unknown_pct']:.1f}% is unknown.<br>"
         + escape("; ".join(f"{key} {value}" for key, value in about.items() if value))
         + "</p>",
@@ -162,8 +163,8 @@ def render(
         f"{summary['known_density_pct']:.0f}% of the area.</p>",
         _embed(_modal(tables.modal, colors), "Area shares"),
         _table(tables.modal, colors),
-        f"<h2>Grain size</h2><p>{summary['grains']:,} grains in {summary['particles']:,} particles, as cut by the section. "
-        "Touching grains of one phase count as one.</p>",
+        f"<h2>Grain size</h2><p>{summary['grains']:,} grains in {summary['particles']:,} particles, "
+        "as cut by the section. Touching grains of one phase count as one.</p>",
         _embed(_sizes(tables, colors), "Size distributions"),
         _table(tables.sizes, colors),
         f"<h2>Liberation</h2><p>The share of each phase in particles of which it makes up: {grades}.</p>",

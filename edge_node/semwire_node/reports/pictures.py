@@ -39,14 +39,15 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     height, width = specimen.shape
     figure = Figure((15, min(9, max(4.6, 1.2 + 4 * height / width))), dpi=110, layout="compressed")
     left, middle, right = figure.subplots(1, 3)
-    grey = specimen.image.reshape(height, width, -1).mean(axis=2)
+    step = -(-max(height, width) // 1500)
+    grey = specimen.image.reshape(height, width, -1)[::step, ::step].mean(axis=2)
     low, high = np.percentile(grey, [0.5, 99.5])
     left.imshow(grey, cmap="gray", vmin=low, vmax=high)
     left.set_title("Image")
-    add_scale_bar(left, width, result.pixel_um)
-    middle.imshow(colour(result.labels, result.classes), interpolation="nearest")
+    add_scale_bar(left, grey.shape[1], step * result.pixel_um)
+    middle.imshow(colour(result.labels[::step, ::step], result.classes), interpolation="nearest")
     middle.set_title(f"Map from {result.points:,} points ({result.measured.mean():.1%} of pixels)")
-    shown = right.imshow(result.confidence, cmap="cividis", vmin=0, vmax=1)
+    shown = right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1)
     right.set_title("Confidence")
     figure.colorbar(shown, ax=right)
     for axes in (left, middle, right):
@@ -55,7 +56,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
         ((pixels, key) for key, pixels in areas(result.labels, result.classes).items() if pixels), reverse=True
     )
     handles = [
-        Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / grey.size:.2%}")
+        Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / result.labels.size:.2%}")
         for pixels, key in largest[:_LEGEND_ROWS]
     ]
     if len(largest) > _LEGEND_ROWS:

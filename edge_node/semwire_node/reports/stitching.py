@@ -65,10 +65,17 @@ class Stitched:
                 ),
             ):
                 file.write(
-                    tiles, shape=shape, dtype=dtype, tile=(_TILE, _TILE), compression="zlib", compressionargs={"level": 1},
-                    resolution=(1e4 / pixel_um,) * 2, resolutionunit="centimeter", metadata={"Name": name, **scale},
+                    tiles,
+                    shape=shape,
+                    dtype=dtype,
+                    tile=(_TILE, _TILE),
+                    compression="zlib",
+                    compressionargs={"level": 1},
+                    resolution=(1e4 / pixel_um,) * 2,
+                    resolutionunit="centimeter",
+                    metadata={"Name": name, **scale},
                     **options,
-                )  # fmt: skip
+                )
 
     @property
     def _placed(self) -> np.ndarray:

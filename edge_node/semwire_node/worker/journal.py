@@ -25,7 +25,9 @@ FILE = "journal.sqlite"
 _INPUTS = (AddTile, AddPoints, SetMask)
 _SCHEMA = """
     CREATE TABLE meta (identity TEXT NOT NULL, applied INTEGER NOT NULL, model TEXT NOT NULL);
-    CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT, field TEXT, type TEXT NOT NULL, frame BLOB NOT NULL);
+    CREATE TABLE log (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT, field TEXT, type TEXT NOT NULL, frame BLOB NOT NULL
+    );
     CREATE INDEX log_by_field ON log (run, field);
     CREATE TABLE runs (run TEXT PRIMARY KEY, state BLOB NOT NULL);
     CREATE TABLE fields (run TEXT, field TEXT, record BLOB NOT NULL, PRIMARY KEY (run, field));
@@ -141,7 +143,10 @@ class Journal:
         self, opening: OpenField, after: int, most_bytes: int, kind: str | None = None, until: int | None = None
     ) -> list[tuple[int, bytes]]:
         """The next of a field's accepted inputs, compressed, with their rows; of one message type if given."""
-        query = "SELECT id, frame FROM log WHERE run = ? AND field = ? AND id > ? AND id <= ? AND type = coalesce(?, type) ORDER BY id"
+        query = (
+            "SELECT id, frame FROM log WHERE run = ? AND field = ? AND id > ? AND id <= ? "
+            "AND type = coalesce(?, type) ORDER BY id"
+        )
         after, until = max(after, self._deleted.get(opening.run, 0)), self.applied if until is None else until
         frames, cursor = [], self._db.execute(query, (opening.run, opening.field, after, until, kind))
         for row, frame in cursor:

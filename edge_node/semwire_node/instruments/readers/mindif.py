@@ -5,10 +5,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from semwire import limits
 from semwire_node.instruments.readers.images import read_pixels
 from semwire_node.instruments.readers.npz import from_arrays
 from semwire_node.instruments.specimen import Specimen
+
+_MOST_PIXELS = 1 << 28
 
 
 def read_mindif(folder: Path) -> Specimen:
@@ -29,11 +30,11 @@ def read_mindif(folder: Path) -> Specimen:
     stage = np.array([(float(listed[path.name]["y"]), -float(listed[path.name]["x"])) for path in present])
     corners = np.round((stage - stage.min(axis=0)) / pixel_um).astype(int)
     whole = corners.max(axis=0) + shape
-    if whole.max() > limits.FIELD_SIDE or whole.prod() > limits.FIELD_PIXELS:
+    if whole.prod() > _MOST_PIXELS:
         raise ValueError(
-            f"its fields span {whole[0]} x {whole[1]} pixels, over the limit of {limits.FIELD_PIXELS}; move some away"
+            f"its fields span {whole[0]} x {whole[1]} pixels, over the limit of {_MOST_PIXELS}; move some away"
         )
-    image, ids, mask = np.zeros(whole, np.uint16), np.zeros(whole, np.int64), np.zeros(whole, bool)
+    image, ids, mask = np.zeros(whole, np.uint16), np.zeros(whole, np.int32), np.zeros(whole, bool)
     for path, (top, left) in zip(present, corners, strict=True):
         window = np.s_[top : top + shape[0], left : left + shape[1]]
         image[window], ids[window], mask[window] = (

@@ -17,7 +17,8 @@ from semwire_node.instruments.specimen import Specimen
 
 PLUGINS = {
     ".msa": "msa", ".emsa": "msa", ".spx": "bruker", ".bcf": "bruker", ".spc": "edax", ".spd": "edax",
-    ".eds": "jeol", ".pts": "jeol", ".img": "jeol", ".map": "jeol", ".elid": "phenom", ".rpl": "ripple", ".hspy": "hspy",
+    ".eds": "jeol", ".pts": "jeol", ".img": "jeol", ".map": "jeol", ".elid": "phenom", ".rpl": "ripple",
+    ".hspy": "hspy",
 }  # fmt: skip
 SPECTRUM_SUFFIXES = (".msa", ".emsa", ".spx", ".spc", ".eds", ".hspy")
 
@@ -41,7 +42,8 @@ def _read_emsa(module: Any, path: Path) -> list[Signal]:
     promised = re.search(r"(?m)^#NPOINTS\s*: ([\d.]+)", text)
     if not promised or len(signals[0]["data"]) < float(promised[1]):
         raise ValueError(
-            f"it holds {len(signals[0]['data'])} channels, and its #NPOINTS line is missing or gives more; is it cut short, or not EMSA?"
+            f"it holds {len(signals[0]['data'])} channels, and its #NPOINTS line is missing or gives more; "
+            "is it cut short, or not EMSA?"
         )
     return signals
 
