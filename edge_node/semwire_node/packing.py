@@ -12,7 +12,10 @@ _ARRAY = 1
 
 def compress(data: bytes) -> bytes:
     # Spectra and maps are mostly runs; looking for other repeats is slower and gains nothing.
-    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    # For short data, clearing the default tables would take longer than the compressing.
+    compressor = zlib.compressobj(
+        1, wbits=9 if len(data) < 1 << 14 else 15, memLevel=5 if len(data) < 1 << 14 else 8, strategy=zlib.Z_RLE
+    )
     return compressor.compress(data) + compressor.flush()
 
 

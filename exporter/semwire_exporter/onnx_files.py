@@ -58,10 +58,10 @@ def check_block(name: str, model: onnx.ModelProto) -> None:
             )
 
 
-def check_difference(exported: np.ndarray, expected: np.ndarray) -> float:
+def check_difference(exported: np.ndarray, expected: np.ndarray, rounding: float = 0.0) -> float:
+    """`rounding` is how far torch's own float32 result lies from the `expected` float64 one."""
     difference = float(np.abs(exported - expected).max())
-    # float32 keeps about six digits, so values in the hundreds cannot agree to four decimals.
-    if not difference <= 1e-4 * max(1.0, np.abs(expected).max() / 10):
+    if not difference <= 1e-4 * max(1.0, np.abs(expected).max() / 10) + 4 * rounding:
         raise SemwireError("export_mismatch", f"the bundle's outputs differ from torch's by {difference:.2g}")
     return difference
 

@@ -10,6 +10,7 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,10 +79,14 @@ class Session:
 
     def ask(self, query: Query, what: str, timeout_s: float | None = None) -> Any:
         """The answer to a query that the worker takes up after all earlier writes."""
-        self.flush(timeout_s)
-        self.ask_ahead(query)
         try:
+            self.ask_ahead(query)
             self._wait(lambda: self._answer is not None, what, timeout_s)
+            if self.unsettled:  # the query overtook a write that was lost or is spooled
+                self._asked = None
+                self.flush(timeout_s)
+                return self.ask(replace(query, ref=next(self.link.refs)), what, timeout_s)
+            self.flush()
             return self.collect(0)
         finally:
             self._asked = None

@@ -8,14 +8,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 import semwire
 from semwire.mineralogy import Tables
+from semwire_node.arrays import slices
 from semwire_node.cli.streaming import stream
 from semwire_node.engine import Engine
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.readers import read, read_map
 from semwire_node.instruments.simulator import simulate
 from semwire_node.reports.trials import class_names
@@ -112,14 +115,37 @@ def large_report(report, data):
 
 
 def replay_cost(report, data):
-    path = data / "vendor" / "jeol" / "View000_0000006.pts"
-    read_map(path)
-    read_s, specimen = timed(read_map, path)
-    with spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
-        for sampling in ("adaptive", "grid"):
-            stream_s = timed(stream, worker, sampling, specimen, sampling, 0.03, 0)[0]
-            detail = f"{read_s:.1f} s to read a 1 GB cube, {stream_s:.1f} s to map it"
-            report.target(f"replay against reading, {sampling}", (read_s + stream_s) / read_s, "<", 2, "x", detail)
+    """The real files are all small, so this is a simulated 512 x 512 x 2048 map saved as Oxford's software would."""
+    rock = simulate(41, (512, 512), acquisition=Acquisition(semwire.EnergyAxis(0, 0.01, 2048), 20.0, 300))
+    header = {
+        "X Cells": 512,
+        "Y Cells": 512,
+        "X Step": 3.0,
+        "Beam Voltage": 20,
+        "Channel Width": 10,
+        "Start Channel": 0,
+    }
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        spawn_worker() as spawned,
+        semwire.connect(spawned.endpoint) as worker,
+    ):
+        path, rng = Path(folder, "large.h5oina"), np.random.default_rng(0)
+        with h5py.File(path, "w") as file:
+            for key, value in header.items():
+                file[f"1/EDS/Header/{key}"] = file[f"1/Electron Image/Header/{key}"] = [[value]]
+            file["1/Electron Image/Data/BSE/image"] = rock.image.reshape(-1, 1)
+            cube = file.create_dataset(
+                "1/EDS/Data/Spectrum", (512**2, 2048), np.int32, chunks=(128, 2048), compression="lzf"
+            )
+            for index, yx in enumerate(slices(np.argwhere(np.ones(rock.shape)), 4096)):
+                cube[index * 4096 : (index + 1) * 4096] = rock.measure(yx, rng)
+        with h5py.File(path) as file:
+            read_s = timed(lambda: file["1/EDS/Data/Spectrum"][:].shape)[0]
+        for sampling in ("grid", "adaptive"):
+            replay_s = timed(lambda name: stream(worker, name, read_map(path), name, 0.03, 0), sampling)[0]
+            detail = f"{replay_s:.1f} s against {read_s:.1f} s for a simulated 2 GB cube"
+            report.target(f"replay against reading, {sampling}", replay_s / read_s, "<", 2, "x", detail)
 
 
 PARTS = (files, against_the_vendor, large_report, replay_cost)

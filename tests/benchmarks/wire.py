@@ -76,7 +76,7 @@ def throughput(report, data):
 
 
 def latency(report, data):
-    for model in MODELS:
+    for model, rate in (*((model, 1000) for model in MODELS), ("demo", 500)):
         with (
             scanned_field(model, 500, 0.04) as (spawned, field, yx, measure),
             watching(spawned.endpoint) as seen,
@@ -86,7 +86,7 @@ def latency(report, data):
             wait_for(seen, first)
             start = time.perf_counter()
             for n in range(first, len(yx)):
-                time.sleep(max(0, start + (n - first) / 1000 - time.perf_counter()))
+                time.sleep(max(0, start + (n - first) / rate - time.perf_counter()))
                 sent.append(time.perf_counter())
                 field.add_points(yx[n : n + 1], counts[n : n + 1])
             wait_for(seen, len(yx))
@@ -94,7 +94,7 @@ def latency(report, data):
         delays_ms = 1000 * (arrived[np.searchsorted(reflected, np.arange(first, len(yx)) + 1)] - sent)
         detail = f"median {np.median(delays_ms):.1f} ms, {len(sent) / (sent[-1] - sent[0]):.0f} points/s"
         report.target(
-            f"{model}: single points, p99 to a subscriber",
+            f"{model}: single points at {rate}/s, p99 to a subscriber",
             np.percentile(delays_ms, 99),
             "<",
             20,

@@ -60,6 +60,10 @@ class Dispatcher:
         self._queries: dict[bytes, _WaitingQuery] = {}
         self._replies: list[tuple[bytes, Reply]] = []
 
+    @property
+    def has_queries(self) -> bool:
+        return bool(self._queries)
+
     def handle(self, arrivals: Sequence[Arrival]) -> None:
         """Take requests in their order. Writes that follow one another share a commit."""
         for arrival in arrivals:

@@ -14,7 +14,7 @@ from semwire_node.worker.metrics import Metrics
 _BUDGET = 20_000
 _CHORES_S = 0.25
 # While there is work, subscribers get at most this share of the time; their changes merge meanwhile.
-_SUBSCRIBER_SHARE = 0.08
+_SUBSCRIBER_SHARE = 0.15
 
 
 class EngineLoop:
@@ -22,7 +22,7 @@ class EngineLoop:
         self.inbox: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
         self.taken_bytes = 0
         self._dispatcher, self._metrics = dispatcher, metrics
-        self._next_intake_s = self._next_changes_s = self._next_chores_s = 0.0
+        self._next_intake_s = self._next_changes_s = self._next_chores_s = self._last_intake_s = 0.0
 
     def run(self, send: Callable[[list[tuple[bytes, bytes]]], None]) -> None:
         """Until the inbox gives None; what came before that is stored and answered."""
@@ -31,13 +31,15 @@ class EngineLoop:
             idle = not (dispatcher.engine.busy or dispatcher.subscribers.are_owed)
             if idle or time.monotonic() >= self._next_intake_s:
                 stopping = self._take_in(wait=idle)
+                if dispatcher.has_queries:  # some need no computing, and the beam may be waiting for one
+                    dispatcher.advance(0)
+                    send(self._encode(dispatcher.take_replies(time.monotonic())))
             self._metrics.published(dispatcher.advance(_BUDGET))
             frames = self._encode(dispatcher.take_replies(time.monotonic()))
             if (started_s := time.monotonic()) >= self._next_changes_s or not dispatcher.engine.busy:
                 frames += self._encode(dispatcher.subscribers.take_changes())
-                self._next_changes_s = started_s + min((time.monotonic() - started_s) / _SUBSCRIBER_SHARE, 1.0) - 0.004
-            if frames:
-                send(frames)
+                self._next_changes_s = started_s + min((time.monotonic() - started_s) / _SUBSCRIBER_SHARE, 1.0) - 0.006
+            send(frames)
             if time.monotonic() >= self._next_chores_s:
                 self._next_chores_s = time.monotonic() + _CHORES_S
                 dispatcher.ledger.save(everything=idle)
@@ -55,8 +57,11 @@ class EngineLoop:
             self._dispatcher.handle(arrivals)
             self._metrics.received(self._dispatcher.engine.live_fields, arrivals[0].at_s)
             self.taken_bytes += sum(len(arrival.frame) for arrival in arrivals)
-            # A commit can take as long as the disk likes; computing gets longer, and the next commit is larger.
-            self._next_intake_s = time.monotonic() + min(3 * (time.monotonic() - started_s), 0.05)
+            # On a slow disk, computing gets longer than a commit took, and the next commit is larger.
+            # One slow commit is only a checkpoint, so it takes two in a row.
+            took_s = time.monotonic() - started_s
+            self._next_intake_s = time.monotonic() + min(2 * took_s, 2 * self._last_intake_s, 0.05)
+            self._last_intake_s = took_s
         return None in entries
 
     def _encode(self, replies: Sequence[tuple[bytes, Reply]]) -> list[tuple[bytes, bytes]]:

@@ -82,28 +82,28 @@ class Server:
         doorbell.connect("inproc://replies")
 
         def hand_over(frames: list[tuple[bytes, bytes]]) -> None:
-            self._outbox.put(frames)
-            doorbell.send(b"")
+            if frames:
+                self._outbox.put(frames)
+                doorbell.send(b"")
 
         computing = threading.Thread(target=self._loop.run, args=(hand_over,), name="engine")
         computing.start()
-        poller, next_round_s = zmq.Poller(), 0.0
+        poller, next_round_s, gathering_until_s = zmq.Poller(), 0.0, 0.0
         for socket in (bell, *([self._gate.socket] if self._gate else [])):
             poller.register(socket, zmq.POLLIN)
         try:
             while not self._stopping:
                 if not computing.is_alive():
                     raise WorkerError("internal", "the engine thread died; its traceback is above")
-                poller.register(self._router, zmq.POLLIN if self._has_room else 0)
-                ready = dict(poller.poll(100 if self._has_room else 1))
+                listening = self._has_room and time.monotonic() >= gathering_until_s
+                poller.register(self._router, zmq.POLLIN if listening else 0)
+                ready = dict(poller.poll(100 if listening else 1))
                 self._send_waiting(bell)
                 if self._gate and self._gate.socket in ready:
                     self._gate.answer()
                 if self._router in ready:
-                    working = dispatcher.engine.busy
+                    gathering_until_s = time.monotonic() + _COALESCE_S * dispatcher.engine.busy
                     self._receive_waiting()
-                    if working:
-                        time.sleep(_COALESCE_S)
                 if time.monotonic() >= next_round_s:
                     next_round_s = time.monotonic() + _ROUNDS_S
                     self._do_rounds()

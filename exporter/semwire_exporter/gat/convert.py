@@ -88,7 +88,7 @@ def convert_gat(
                 return embedding(torch.from_numpy(data))
             return torch.from_numpy(bundle["embedding"](data)[0])
 
-        return _difference_from_pyg(bundle, [copy.deepcopy(layer).cpu().double().eval() for layer in layers], embed)
+        return _difference_from_pyg(bundle, copy.deepcopy(nn.ModuleList(layers)).cpu().eval(), embed)
 
     return write_bundle(
         out,
@@ -109,7 +109,7 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
 
 
 @torch.no_grad()
-def _difference_from_pyg(bundle: Bundle, layers: list[nn.Module], embed: Callable[[np.ndarray], torch.Tensor]) -> float:
+def _difference_from_pyg(bundle: Bundle, layers: nn.ModuleList, embed: Callable[[np.ndarray], torch.Tensor]) -> float:
     """Stream a random field through the node's own code, and compare the logits after each batch."""
     rng, shape = np.random.default_rng(0), (40, 48)
     network = bundle.manifest.network
@@ -129,6 +129,10 @@ def _difference_from_pyg(bundle: Bundle, layers: list[nn.Module], embed: Callabl
         points = embed(inputs.data.read(np.arange(len(inputs.yx), dtype=np.int32), model.channels))
         edges, lengths = map(torch.from_numpy, segmenter.graph.edges())
         nodes = joint_features(torch.from_numpy(pixels), points.double())
-        expected = run_layers(layers, nodes, edges, lengths.double())[: len(pixels)].numpy()
-        worst = max(worst, check_difference(segmenter.logits(np.arange(len(pixels))), expected))
+        single, double = (
+            run_layers(copy.deepcopy(layers).to(kind), nodes.to(kind), edges, lengths.to(kind))[: len(pixels)].numpy()
+            for kind in (torch.float32, torch.float64)
+        )
+        ours = segmenter.logits(np.arange(len(pixels)))
+        worst = max(worst, check_difference(ours, double, np.abs(single - double).max()))
     return worst

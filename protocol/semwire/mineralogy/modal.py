@@ -31,7 +31,7 @@ class Corrections:
         pixels = min(result.audited_pixels, int((counted >= 0).sum()))
         self.audits, self._audited_pixels = self.audits + total, self._audited_pixels + pixels
         for said, own, count in pairs:
-            for key, sign in ((said, -1), (own, 1)) * (said != own):
+            for key, sign in ((said, -1), (own, 1)) if said != own else ():
                 self._pixels[key] += sign * count * pixels / total
                 self._variance[key] += count * (pixels / total) ** 2
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from semwire_node.inference.classfree.model import ClassFreeModel
 
 _SLICE = 1000
-_REFRESH_GROWTH = 1.25
+_REFRESH_GROWTH = 1.4
 _NEW_PHASES_AT_ONCE = 4
 
 

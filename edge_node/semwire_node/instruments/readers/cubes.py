@@ -32,7 +32,7 @@ class Cube:
         bands, rows = np.divmod(yx[:, 0], self._band_rows)
         for band in np.unique(bands).tolist():
             if band not in self._bands:
-                self._bands[band] = sparse.csr_array(self._read(band))
+                self._bands[band] = _sparse(self._read(band))
             counts[bands == band] = self._bands[band][(rows * self.shape[1] + yx[:, 1])[bands == band]].toarray()
         return counts
 
@@ -43,6 +43,13 @@ class Cube:
     def _read(self, band: int) -> np.ndarray:
         rows = self._band_rows * (self.shape[1] if self._source.ndim == 2 else 1)
         return np.asarray(self._source[band * rows : (band + 1) * rows]).reshape(-1, self._channels)
+
+
+def _sparse(dense: np.ndarray) -> sparse.csr_array:
+    """Several times faster than SciPy's own conversion, which goes through pairs of coordinates."""
+    filled = np.flatnonzero(dense != 0).astype(np.int32)
+    starts = np.searchsorted(filled, np.arange(len(dense) + 1, dtype=np.int32) * dense.shape[1])
+    return sparse.csr_array((dense.ravel()[filled], filled % dense.shape[1], starts.astype(np.int32)), dense.shape)
 
 
 def wire_image(image: np.ndarray) -> np.ndarray:
