@@ -79,7 +79,7 @@ def audits(report, data):
         field.suggest(0)
         field.field.live.sampler._rng = rng
         while not (estimate := field.field.live.sampler.estimate()) or estimate.audits < 300:
-            field.measure(field.suggest(100), rng)
+            field.measure(field.suggest(200), rng)
         result = field.result()
         estimate = field.field.live.sampler.estimate()
         error = np.mean(in_label_frame(result.labels, result.offset) != full_eds_map(field, specimen, rng))

@@ -16,8 +16,8 @@ _FEWEST = 20
 # Audits from before the field had this share of its present points met a map of another kind.
 _EARLIEST = 0.25
 # Adaptive points seek out real errors, so those fall faster than the map expects: as points to the power
-# -0.1 to -0.6 on the training maps and on simulated ones. The interval allows for that range.
-_TREND, _TREND_DOUBT = 0.35, 0.25
+# 0 to -0.3 on the real training maps, and to -0.5 on simulated ones. The interval allows for that range.
+_TREND, _TREND_DOUBT = 0.22, 0.28
 
 
 class _Row(NamedTuple):
@@ -36,7 +36,7 @@ class Audit:
         """What the map said, what the spectrum said, and how often."""
 
     def ask(self, pixel: int, label: int, expected_error: float, points: int) -> None:
-        """Note what the map says of a pixel that is about to be measured."""
+        """Note what the map says of a pixel that is about to be measured, and how likely it thinks that is wrong."""
         self._asked[pixel] = _Row(label, label, expected_error, points)
 
     def forget(self, pixel: int) -> None:
@@ -54,11 +54,13 @@ class Audit:
         self.pairs = tuple(
             (*pair, count) for pair, count in Counter(zip(said.tolist(), own.tolist(), strict=True)).items()
         )
-        errors = np.sum(said != own if shown_as is None else shown_as[said] != shown_as[own])
+        wrong = said != own if shown_as is None else shown_as[said] != shown_as[own]
         # Jeffreys' 95% interval for the share of audits that failed.
-        low, middle, high = betaincinv(errors + 0.5, len(said) - errors + 0.5, [0.025, 0.5, 0.975])
+        low, middle, high = betaincinv(wrong.sum() + 0.5, (~wrong).sum() + 0.5, [0.025, 0.5, 0.975])
+        # It narrows as far as confidence foretold which would fail.
+        unforeseen = (np.mean((wrong - expected * wrong.mean() / expected.mean()) ** 2) + 0.01) / (wrong.var() + 0.01)
         age = np.log(points / then)
-        below, above = np.hypot(np.log([middle / low, high / middle]), _TREND_DOUBT * age.mean())
+        below, above = np.hypot(np.log([middle / low, high / middle]) * unforeseen**0.5, _TREND_DOUBT * age.mean())
         self._ratios = middle * np.exp([0, -below, above]) / np.mean(expected * np.exp(_TREND * age))
 
     def estimate(self, expected_error: float) -> Estimate | None:

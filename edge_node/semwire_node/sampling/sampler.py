@@ -42,6 +42,11 @@ def shipped_gain() -> Gain:
     return lambda features: block(features)[0]
 
 
+def _doubt(confidence: float) -> float:
+    """Never quite 0, since the top step of confidence holds some errors too."""
+    return 1.002 - float(confidence) / 255
+
+
 @dataclass(frozen=True)
 class Priorities:
     classes: int
@@ -150,8 +155,10 @@ class Sampler:
         audits = self._at_random(min(int(self._audits_owed), count), taken, shift)
         self._audits_owed %= 1
         for pixel in audits.tolist():
-            label = int(self._map.labels[divmod(pixel, width)])
-            self.audit.ask(pixel - shift, label, self.expected_error, self._points_seen)
+            at = divmod(pixel, width)
+            self.audit.ask(
+                pixel - shift, int(self._map.labels[at]), _doubt(self._map.confidence[at]), self._points_seen
+            )
         taken = np.concatenate([taken, audits])
         best = self._best(count - len(audits), taken, shift)
         rest = self._at_random(count - len(audits) - len(best), np.concatenate([taken, best]), shift)
@@ -200,7 +207,7 @@ class Sampler:
     def _take_stock(self, priorities: Priorities, points: int) -> None:
         """Field-wide figures, from a fixed sample of the allowed pixels."""
         labels, confidence = self._map.labels[self._glimpse], self._map.confidence[self._glimpse]
-        self.expected_error = float(1 - confidence.mean() / 255 + 0.002) if len(labels) else 1.0
+        self.expected_error = _doubt(confidence.mean()) if len(labels) else 1.0
         self._typical_px = min((len(self._allowed) / (points + 1)) ** 0.5 + 1, 60.0)
         # Label -1 indexes the last entry.
         shares = np.bincount(labels[labels >= 0], minlength=priorities.classes + 1) / max(len(labels), 1) + 0.002
