@@ -72,7 +72,9 @@ def parser() -> ArgumentParser:
     replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
     replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help=_DEFAULT)
     replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
-    replay.add_argument("--run", metavar="NAME", help="the run to start or join; default: a new one")
+    replay.add_argument(
+        "--run", metavar="NAME", help="the run to start or join; default: a new one, named after the file"
+    )
     replay.add_argument("--report", action="store_true", help="also write what `semwire report` does")
     _model(replay)
     _worker(replay, "start one", stored=True)

@@ -15,7 +15,10 @@ def run(args: Namespace) -> None:
     specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
     args.out.mkdir(parents=True, exist_ok=True)
     with reach_worker(args, own_by_default=True) as worker:
-        name = args.run or f"replay-{uuid.uuid4().hex[:8]}"
+        name = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
+        if any(run.name == name for run in worker.runs()):
+            name += f" {uuid.uuid4().hex[:6]}"
+        name = args.run or name
         result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed)
         if args.report:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)
