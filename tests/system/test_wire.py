@@ -71,6 +71,22 @@ def test_a_refusal_from_the_worker_is_raised_once_and_the_field_goes_on(endpoint
         sem.open_field(worker, SPECIMEN, "refused at exit").add_tile((0, 0), np.zeros((4, 4, 3), np.uint8))
 
 
+def test_suggestions_weights_and_stored_input_through_the_client(endpoint):
+    with semwire.connect(endpoint) as worker:
+        field = sem.open_field(worker, SPECIMEN, "own loop")
+        sem.scan(field, SPECIMEN)
+        field.add_points(YX, COUNTS)
+        run, labels = worker.run("own loop"), field.result().labels
+        favourite = np.bincount(labels.ravel()).argsort()[-3]
+        plain = field.suggest(30, audit_share=0, expire_s=1e-9)
+        run.set_weight(favourite, 1000)
+        weighted = field.suggest(30, audit_share=0, short_travel=True)
+        assert np.sum(labels[tuple(weighted.T)] == favourite) > np.sum(labels[tuple(plain.T)] == favourite)
+        assert not set(map(tuple, weighted.tolist())) & set(map(tuple, [*YX.tolist(), *field.suggest(99).tolist()]))
+        (stored,) = field.inputs(m.AddPoints)
+        np.testing.assert_array_equal(stored.data, COUNTS)
+
+
 def test_another_beam_energy_is_reported(endpoint):
     with semwire.connect(endpoint) as worker, pytest.warns(UserWarning, match="15 kV"):
         worker.start_run("soft", pixel_um=1, channels=SPECIMEN.channels, beam_kv=15)

@@ -162,6 +162,8 @@ class Field:
         live = self.wake()
         live.sampler = live.sampler or Sampler(live.inputs, live.map, gain)
         seen = live.sampler.measurements_seen
+        if live.sampler.weights_seen != self._legend.priorities().weights:
+            return False
         return live.sampler.sees_image_and_mask and self.record.received.points - seen <= max(
             2 * query.count, seen / 12
         )

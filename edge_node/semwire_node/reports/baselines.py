@@ -1,12 +1,12 @@
 """Maps made the usual ways, from the same labelled points as ours."""
 
-from bisect import bisect_left
 
 import numpy as np
-from scipy import ndimage, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import ndimage
 from skimage.filters import sobel
 from skimage.segmentation import watershed
+
+from semwire.mineralogy.regions import Regions, components
 
 
 def nearest_point(shape: tuple[int, int], yx: np.ndarray, point_labels: np.ndarray) -> np.ndarray:
@@ -31,24 +31,23 @@ def gradient(image: np.ndarray) -> np.ndarray:
 def bse_segments(image: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` segments of even grey, numbered from 0, and the innermost pixel of each.
 
-    They are the basins of the image's gradient, joined across their lowest ridges.
+    They start as the basins of the image's gradient. Neighbours are then joined, those first whose joining
+    adds least to the variance of grey within segments.
     """
-    slope = ndimage.gaussian_filter(gradient(image), 0.7)
-    basins = np.maximum(watershed(slope) - 1, 0)
-    total = basins.max() + 1
-    ridges = []
-    for here, there in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
-        apart = basins[here] != basins[there]
-        ridges.append((basins[here][apart], basins[there][apart], np.maximum(slope[here], slope[there])[apart]))
-    first, second, heights = map(np.concatenate, zip(*ridges, strict=True))
-    by_height = np.argsort(heights, kind="stable")
-
-    def joined(lowest: int) -> tuple[int, np.ndarray]:
-        ends = first[by_height[:lowest]], second[by_height[:lowest]]
-        return connected_components(sparse.coo_array((np.ones(lowest), ends), (total, total)), directed=False)
-
-    cores = joined(bisect_left(range(len(heights)), True, key=lambda lowest: joined(lowest)[0] <= count))[1]
-    segments = cores[basins]
+    grey = image.reshape(*image.shape[:2], -1).mean(axis=2)
+    segments = np.maximum(watershed(gradient(image)) - 1, 0)
+    regions = Regions.of(segments.astype(np.int32))
+    segments, first, second = regions.numbers, regions.first, regions.second
+    area, total, owner = regions.area, np.bincount(segments.ravel(), grey.ravel()), np.arange(len(regions.area))
+    while len(area) > max(count, 1):
+        pairs = np.unique(np.minimum(first, second).astype(np.int64) * len(area) + np.maximum(first, second))
+        first, second = np.divmod(pairs[pairs // len(area) != pairs % len(area)], len(area))
+        cost = (total[first] / area[first] - total[second] / area[second]) ** 2 / (1 / area[first] + 1 / area[second])
+        cheapest = np.argsort(cost, kind="stable")[: min(len(area) - count, 1 + len(area) // 6)]
+        joined = components(len(area), first[cheapest], second[cheapest])
+        area, total = np.bincount(joined, area), np.bincount(joined, total)
+        first, second, owner = joined[first], joined[second], joined[owner]
+    segments = owner[segments]
     inside = ndimage.distance_transform_cdt(np.pad(ndimage.morphological_gradient(segments, 3) == 0, 1))[1:-1, 1:-1]
     innermost = np.lexsort((-inside.ravel(), segments.ravel()))
     chosen = innermost[np.unique(segments.ravel()[innermost], return_index=True)[1]]

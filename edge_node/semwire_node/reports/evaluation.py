@@ -16,7 +16,7 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.phases.library import Library
 from semwire_node.reports.baselines import bse_segments
 from semwire_node.reports.scores import Scores
-from semwire_node.reports.trials import NEAREST, OURS, WATERSHED, Trial, score
+from semwire_node.reports.trials import NEAREST, OURS, WATERSHED, Trial, in_label_frame, score
 
 SAMPLINGS = ("adaptive", "grid", "random", "segments")
 DOT_MAPPING = 1 / 9
@@ -106,7 +106,7 @@ def evaluate(
         field.measure(yx, rng)
         result = field.close()
         if sampling == "segments":  # as vendors do it: each segment takes its point's label
-            result = replace(result, labels=result.labels[yx[:, 0], yx[:, 1]][segments])
+            result = replace(result, labels=in_label_frame(result.labels, result.offset)[yx[:, 0], yx[:, 1]][segments])
         return score(specimen, result, yx, baselines=sampling == "grid")
 
     trials, dot_mapping = {}, None

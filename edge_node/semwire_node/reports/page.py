@@ -155,7 +155,8 @@ def render(
     )
     parts = [
         f"<h1>{escape(info.name)}</h1>",
-        f"<p>{_count(summary['fields'], 'field')}, {summary['mapped_mm2']:.3g} mm² at {tables.pixel_um:.4g} µm a pixel. "
+        f"<p>{_count(summary['fields'], 'field')}, {summary['mapped_mm2']:.3g} mm² "
+        f"at {tables.pixel_um:.4g} µm a pixel. "
         f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. "
         f"{summary['background_pct']:.1f}% is "
         f"background; of the rest, {summary['unknown_pct']:.1f}% is unknown.<br>"
@@ -167,7 +168,8 @@ def render(
         f"{summary['known_density_pct']:.0f}% of the area.</p>",
         _embed(_modal(tables.modal, colors), "Area shares"),
         _table(tables.modal, colors),
-        f"<h2>Grain size</h2><p>{_count(summary['grains'], 'grain')} in {_count(summary['particles'], 'particle')}, "
+        f"<h2>Grain size</h2><p>{_count(summary['grains'], 'grain')} "
+        f"in {_count(summary['particles'], 'particle')}, "
         "as cut by the section. Touching grains of one phase count as one.</p>",
         _embed(_sizes(tables, colors), "Size distributions"),
         _table(tables.sizes, colors),

@@ -58,6 +58,7 @@ class Sampler:
     def __init__(self, inputs: FieldInputs, published: BlockMap, gain: Gain) -> None:
         self.audit = Audit()
         self.measurements_seen = 0
+        self.weights_seen: Mapping[int, float] = {}
         self.expected_error = 1.0
         """The map's own estimate, from its confidence."""
         self._inputs, self._map, self._gain = inputs, published, gain
@@ -125,7 +126,7 @@ class Sampler:
                 {pixel: segmenter.own_label(point) for pixel, point in audited.items()}, len(graph.yx), shown_as
             )
         self._setting, self._offset, self._windows_seen = setting, offset, windows
-        self._seen = windows, masks
+        self._seen, self.weights_seen = (windows, masks), priorities.weights
         self._points_seen, self.measurements_seen = len(graph.yx), measurements
 
     @property

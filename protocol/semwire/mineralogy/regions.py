@@ -42,7 +42,7 @@ class Regions:
         region = components(len(starts), run[:-1][joins], run[1:][joins])
         numbers, lengths = region[run], np.diff(starts, append=labels.size)
         y, x = np.divmod(starts, labels.shape[1])
-        label = np.zeros(region.max() + 1, np.int16)
+        label = np.zeros(region.max() + 1, labels.dtype)
         label[region] = labels.ravel()[starts]
         sums = (np.bincount(region, values) for values in (lengths, lengths * y, lengths * (x + (lengths - 1) / 2)))
         area, sum_y, sum_x = sums
