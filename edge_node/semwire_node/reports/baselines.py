@@ -1,6 +1,5 @@
 """Maps made the usual ways, from the same labelled points as ours."""
 
-
 import numpy as np
 from scipy import ndimage
 from skimage.filters import sobel

@@ -15,9 +15,10 @@ from semwire.messages import Estimate
 _FEWEST = 20
 # Audits from before the field had this share of its present points met a map of another kind.
 _EARLIEST = 0.25
-# Adaptive points seek out real errors, so those fall faster than the map expects: as points to the power
-# 0 to -0.3 on the real training maps, and to -0.5 on simulated ones. The interval allows for that range.
-_TREND, _TREND_DOUBT = 0.22, 0.28
+# Adaptive points seek out real errors, so those fall faster than the map expects, as a power of the number
+# of points. On the training maps that power is about 0.15 where the map has as many errors as it expects, which
+# are then mostly noise, and 0.55 where it has a fifth as many. The interval allows for doubt in it.
+_SEEN_SHARES, _TRENDS, _TREND_DOUBT = (0.2, 0.9), (0.55, 0.15), 0.28
 
 
 class _Row(NamedTuple):
@@ -58,10 +59,11 @@ class Audit:
         # Jeffreys' 95% interval for the share of audits that failed.
         low, middle, high = betaincinv(wrong.sum() + 0.5, (~wrong).sum() + 0.5, [0.025, 0.5, 0.975])
         # It narrows as far as confidence foretold which would fail.
-        unforeseen = (np.mean((wrong - expected * wrong.mean() / expected.mean()) ** 2) + 0.01) / (wrong.var() + 0.01)
+        unforeseen = (np.mean((wrong - expected * wrong.mean() / expected.mean()) ** 2) + 0.05) / (wrong.var() + 0.05)
         age = np.log(points / then)
         below, above = np.hypot(np.log([middle / low, high / middle]) * unforeseen**0.5, _TREND_DOUBT * age.mean())
-        self._ratios = middle * np.exp([0, -below, above]) / np.mean(expected * np.exp(_TREND * age))
+        trend = np.interp(middle / expected.mean(), _SEEN_SHARES, _TRENDS)
+        self._ratios = middle * np.exp([0, -below, above]) / np.mean(expected * np.exp(trend * age))
 
     def estimate(self, expected_error: float) -> Estimate | None:
         if len(self._rows) < _FEWEST:
