@@ -19,8 +19,11 @@ class Legend:
         self.names: dict[int, str] = {}
         self.merges: dict[int, int] = {}
         self.weights: dict[int, float] = {}
+        self._shown: dict[int, tuple[Phase, Phase]] = {}
+        """The model's phase and the users' view of it. Every revision asks for these, and they seldom change."""
 
     def rename(self, key: int, name: str | None) -> None:
+        self._shown.clear()
         self._check(key)
         if name is None:
             self.names.pop(key, None)
@@ -29,6 +32,7 @@ class Legend:
             self.names[key] = name
 
     def merge(self, key: int, into: int | None) -> None:
+        self._shown.clear()
         self._check(key)
         if into is None:
             self.merges.pop(key, None)
@@ -68,6 +72,11 @@ class Legend:
 
     def _phase(self, key: int) -> Phase:
         phase = self._model.classes[key]
+        if key not in self._shown or self._shown[key][0] is not phase:
+            self._shown[key] = phase, self._edited(key, phase)
+        return self._shown[key][1]
+
+    def _edited(self, key: int, phase: Phase) -> Phase:
         if key in self.names:
             status = "background" if phase.status == "background" else "named"
             phase = replace(phase, name=self.names[key], status=status, density_g_cm3=None)

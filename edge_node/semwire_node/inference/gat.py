@@ -106,15 +106,20 @@ class GatSegmenter:
         self._states = [states.with_room(len(batch.yx)) for states in self._states]
         yield from graph.extend(batch.yx)
         yield from self._embed_points(batch.points)
+        whole = False
         for window in batch.windows:
             pixels = graph.scan(window)
             yield from self._embed_pixels(pixels)
-            yield from graph.spread_from_pixels(pixels)
+            whole |= len(pixels) > _WHOLE_FIELD * graph.pixels
+            if not whole:
+                yield from graph.spread_from_pixels(pixels)
+        if whole:
+            graph.soil()
         # A new point's neighbours are dirty already, for their edges changed.
         for rows in graph.point_rows(batch.points[batch.points < batch.first_new]):
             graph.spread_from_points(rows)
             yield len(rows.sources) // 8
-        spread, whole = 0, False
+        spread = 0
         for layer in range(self._last + 1):
             if not whole and graph.dirty_pixels.size[0] > _WHOLE_FIELD * graph.pixels:
                 graph.soil()
@@ -153,7 +158,7 @@ class GatSegmenter:
     def _embed_pixels(self, pixels: np.ndarray) -> Work:
         image = self._inputs.image.reshape(self.graph.pixels, -1)
         for part in slices(pixels, _SLICE_PIXELS):
-            values = (image[part] - self._offset) * self._scale
+            values = (image.take(part, axis=0) - self._offset) * self._scale
             tables.store(self._states[0], False, part, values, *self._blocks["pixels_in"](values))
             yield len(part) // 4
 
