@@ -23,6 +23,14 @@ def delaunay_pairs(yx):
     return np.concatenate(pairs).T
 
 
+def has_small_circle(yx, a, b, reach2):
+    """Whether no point inside the circle on a and b pushes the smallest empty one past the reach."""
+    to_a, to_b = (yx[end].astype(np.int64) - yx for end in (a, b))
+    area = to_a[:, 0] * to_b[:, 1] - to_a[:, 1] * to_b[:, 0]
+    sides = ((yx[a] - yx[b]) ** 2).sum() * (to_a**2).sum(axis=1) * (to_b**2).sum(axis=1)
+    return not (((to_a * to_b).sum(axis=1) < 0) & (sides > reach2 * area**2)).any()
+
+
 def nearest_points(pixels_yx, yx, k):
     """(n, k) points, ties broken by coordinate. Only pixels with a tie at the cut ask for more."""
     tree, k = cKDTree(yx), min(k, len(yx))
@@ -54,8 +62,11 @@ def joint_edges(scanned, yx, settings):
     if len(yx):
         ends = delaunay_pairs(yx)
         span = np.hypot(*(yx[ends[0]] - yx[ends[1]]).T)
-        pairs.append(ends[:, span <= reach] + scanned.size)
-        lengths.append(span[span <= reach])
+        kept = span <= reach
+        if settings.reach_px is not None:
+            kept &= np.array([has_small_circle(yx, *pair, settings.reach2) for pair in ends.T], bool)
+        pairs.append(ends[:, kept] + scanned.size)
+        lengths.append(span[kept])
         pixels_yx = np.argwhere(scanned)
         for points in nearest_points(pixels_yx, yx, settings.k).T:
             span = np.hypot(*(pixels_yx - yx[points]).T)

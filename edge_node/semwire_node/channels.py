@@ -52,7 +52,7 @@ def describe(channels: Channels) -> str:
     if isinstance(channels, EnergyAxis):
         low, high = channels.centres_kev[[0, -1]]
         return f"spectra from {low:.4g} to {high:.4g} keV in steps of {1000 * channels.step_kev:.4g} eV"
-    return "the channels " + ", ".join(channels)
+    return "the channels " + ", ".join(channels) if channels else "no channels"
 
 
 def match_channels(run: Channels, model: Channels) -> ChannelMap:

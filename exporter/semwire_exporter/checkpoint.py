@@ -22,6 +22,8 @@ class DataFacts(Settings):
     beam_kv: float | None
     image_offset: tuple[float, ...]
     image_scale: tuple[float, ...]
+    value_scale: float | None = None
+    """The usual size of a point's values; None for counts."""
 
 
 class Checkpoint(Settings):
@@ -34,6 +36,8 @@ class Checkpoint(Settings):
     optimizer: dict[str, Any]
     best_error: float
     best_weights: dict[str, Any]
+    samples: Any = None
+    """Some training patches, by which a U-Net is quantised."""
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

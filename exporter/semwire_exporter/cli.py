@@ -10,13 +10,15 @@ from semwire_node.cli.failures import run_command
 
 
 def _train(args: Namespace) -> None:
-    state = train(Config.from_toml(args.config), args.data or args.config.parent, args.out, args.resume)
+    state = train(Config.from_toml(args.config), args.data or args.config.parent, args.out, args.resume, args.unet)
     print(f"wrote {args.out}; its best weights have a held-out error of {state.best_error:.2%}")
 
 
 def _convert(args: Namespace) -> None:
-    difference = convert_checkpoint(args.checkpoint, args.out)
-    print(f"wrote {args.out}; its outputs are within {difference:.1e} of torch's")
+    converted = convert_checkpoint(args.checkpoint, args.out, args.precision)
+    print(f"wrote {args.out}; in float32 its outputs are within {converted.difference:.1e} of torch's")
+    if converted.trade:
+        print(converted.trade)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -27,10 +29,17 @@ def main(argv: list[str] | None = None) -> int:
     training.add_argument("--out", type=Path, required=True, metavar="CHECKPOINT")
     training.add_argument("--data", type=Path, metavar="DIR", help="where the maps are; default: beside CONFIG")
     training.add_argument("--resume", action="store_true", help="go on from the checkpoint at --out")
+    training.add_argument("--unet", type=Path, metavar="CHECKPOINT", help="start from this U-Net")
     training.set_defaults(run=_train)
     converting = commands.add_parser("convert", help="write a checkpoint as a bundle, checked against torch")
     converting.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     converting.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    converting.add_argument(
+        "--precision",
+        choices=("float32", "int8", "float16"),
+        default="float32",
+        help="of a U-Net, if it is faster here",
+    )
     converting.set_defaults(run=_convert)
     args = parser.parse_args(argv)
     return run_command(args.run, args)

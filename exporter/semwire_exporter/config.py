@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from semwire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
+from semwire_node.inference.manifest import DefectRule
 from semwire_node.instruments.simulator import Recipe
 from semwire_node.settings import Settings
 
@@ -13,11 +14,20 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ModelSize(Settings):
-    type: Literal["gat", "class-free", "gain"] = "gat"
+    type: Literal["gat", "class-free", "gain", "unet"] = "gat"
     layers: PositiveInt = 3
     channels: PositiveInt = 16
     heads: PositiveInt = 2
     embedding: PositiveInt = 64
+    relief_px: NonNegativeInt = 0
+
+
+class UNetSize(Settings):
+    place: Literal["alone", "before", "after"] = "alone"
+    encoder: Literal["light", "vgg16"] = "light"
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = (16, 32, 64)
+    scale: Literal[1, 2, 4] = 2
+    imagenet: str | None = None
 
 
 class Schedule(Settings):
@@ -26,6 +36,8 @@ class Schedule(Settings):
     crop_px: Annotated[int, Field(ge=8)] = 40
     learning_rate: PositiveFloat = 0.006
     max_fraction: Share = 0.7
+    fraction_decades: NonNegativeFloat = 2.5
+    class_weighting: Annotated[float, Field(ge=0, le=1)] = 0.5
     held_out: Share = 0.15
     validate_every: PositiveInt = 250
 
@@ -36,11 +48,24 @@ class Augment(Settings):
     channel_gain: NonNegativeFloat = 0.1
     calibration_kev: NonNegativeFloat = 0.02
     least_dose: Annotated[float, Field(gt=0, le=1)] = 0.3
+    rotate_deg: NonNegativeFloat = 180.0
+    mirror: bool = True
+    zoom: NonNegativeFloat = 0.1
+    tint: NonNegativeFloat = 0.05
+    faulty_values: Annotated[float, Field(ge=0, le=1)] = 0.3
 
 
 class MapFile(Settings):
     file: str
     offset: tuple[int, int] = (0, 0)
+
+
+class ImageFolder(Settings):
+    folder: str
+
+
+class Timber(Settings):
+    specimens: PositiveInt = 50
 
 
 class Simulated(Settings):
@@ -58,16 +83,28 @@ class Config(Settings):
     seed: NonNegativeInt = 0
     channels: Channels | None = None
     model: ModelSize = ModelSize()
+    unet: UNetSize = UNetSize()
     graph: GraphSettings = GraphSettings()
     training: Schedule = Schedule()
     augment: Augment = Augment()
     maps: tuple[MapFile, ...] = ()
+    images: tuple[ImageFolder, ...] = ()
+    classes: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    """For each class, its values in the masks of `images`."""
     simulated: Simulated | None = None
+    timber: Timber | None = None
+    defects: DefectRule = DefectRule()
 
     @model_validator(mode="after")
     def _check(self) -> "Config":
-        if not self.maps and not self.simulated:
-            raise ValueError("there is nothing to train on; add [[maps]] or [simulated]")
+        if not (self.maps or self.simulated or self.images or self.timber):
+            raise ValueError("there is nothing to train on; add [[maps]], [[images]], [simulated] or [timber]")
+        if self.model.type in ("gat", "class-free", "gain") and (self.images or self.timber):
+            raise ValueError("[[images]] and [timber] need a U-Net; set model.type to 'unet'")
+        if self.images and len(self.classes) < 2:
+            raise ValueError("[[images]] needs [classes], with each class's mask values, such as Knot = [1, 2]")
+        if self.unet.imagenet and self.unet.encoder != "vgg16":
+            raise ValueError("unet.imagenet needs unet.encoder = 'vgg16'")
         if self.model.type == "class-free" and self.graph.k < 2:
             raise ValueError("a class-free model needs graph.k of 2 or more; 8 is usual")
         return self

@@ -5,24 +5,29 @@ import logging
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
+from google.protobuf.message import DecodeError
 
 from semwire.errors import InputError, SemwireError
-from semwire_node.inference.bundle import MANIFEST, Bundle
+from semwire_node.inference.bundle import MANIFEST, Block, Bundle, providers
 from semwire_node.inference.manifest import Manifest
+from semwire_node.materials.colors import BACKGROUND, class_color
+from semwire_node.materials.minerals import RESIN
 
 OPSET = 18
 
 
-def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int] = (0,)) -> onnx.ModelProto:
-    """The module as ONNX, with one `dynamic` axis of each input free."""
+def export_module(
+    module: torch.nn.Module, *examples: torch.Tensor, dynamic: Iterable[int | tuple[int, ...]] = (0,)
+) -> onnx.ModelProto:
+    """The module as ONNX, with the `dynamic` axis or axes of each input free."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    free = [{axis: torch.export.Dim.DYNAMIC} for axis in dynamic]
+    free = [dict.fromkeys(np.atleast_1d(axes).tolist(), torch.export.Dim.DYNAMIC) for axes in dynamic]
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(module.eval(), examples, dynamic_shapes=free, opset_version=OPSET, verbose=False)
     assert program is not None
@@ -37,6 +42,26 @@ def export_module(module: torch.nn.Module, *examples: torch.Tensor, dynamic: Ite
     ):
         del part.metadata_props[:]
     return model
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load(path)
+    except DecodeError:
+        raise InputError("bad_file", f"{path} is not an ONNX file") from None
+
+
+def open_block(model: onnx.ModelProto) -> Block:
+    return Block(model.SerializeToString(), providers("auto"), 1)
+
+
+def class_entries(names: Sequence[str]) -> list[dict[str, str]]:
+    """The second class, often the only defect, is blue, which stands out on wood and on grey."""
+    colors = [class_color(1), class_color(0), *map(class_color, range(2, len(names)))]
+    return [
+        {"name": name, "color": BACKGROUND if name == RESIN else color}
+        for name, color in zip(names, colors, strict=False)
+    ]
 
 
 def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -67,9 +92,16 @@ def check_difference(exported: np.ndarray, expected: np.ndarray, rounding: float
 
 
 def write_bundle(
-    out: Path, manifest: Manifest, blocks: dict[str, onnx.ModelProto], verify: Callable[[Bundle], float]
+    out: Path,
+    manifest: Manifest,
+    blocks: dict[str, onnx.ModelProto],
+    verify: Callable[[Bundle], float],
+    narrowed: dict[str, onnx.ModelProto] | None = None,
 ) -> float:
-    """Write a bundle, but only put it at `out` once `verify` has passed it. Returns what that measured."""
+    """Write a bundle, but only put it at `out` once `verify` has passed it. Returns what that measured.
+
+    `narrowed` blocks, of a lower precision, then take the place of those that were verified.
+    """
     replaced = list(out.iterdir()) if out.exists() else []
     if replaced and not (
         out / MANIFEST in replaced and all(f.name == MANIFEST or f.suffix == ".onnx" for f in replaced)
@@ -79,17 +111,23 @@ def write_bundle(
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         draft = Path(scratch, "bundle")
         draft.mkdir()
-        hashes = {}
-        for name, model in blocks.items():
-            check_block(name, model)
-            content = model.SerializeToString()
-            (draft / f"{name}.onnx").write_bytes(content)
-            hashes[name] = hashlib.sha256(content).hexdigest()
-        text = manifest.model_copy(update={"blocks": hashes}).model_dump_json(indent=1)
-        (draft / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        _write_files(draft, manifest, blocks)
         measured = verify(Bundle(draft))
+        if narrowed:
+            _write_files(draft, manifest, blocks | narrowed)
         shutil.copytree(draft, out, dirs_exist_ok=True)
     for file in replaced:
         if file.suffix == ".onnx" and file.stem not in blocks:
             file.unlink()
     return measured
+
+
+def _write_files(folder: Path, manifest: Manifest, blocks: dict[str, onnx.ModelProto]) -> None:
+    hashes = {}
+    for name, model in blocks.items():
+        check_block(name, model)
+        content = model.SerializeToString()
+        (folder / f"{name}.onnx").write_bytes(content)
+        hashes[name] = hashlib.sha256(content).hexdigest()
+    text = manifest.model_copy(update={"blocks": hashes}).model_dump_json(indent=1)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")

@@ -17,25 +17,43 @@ from semwire_exporter.config import Config
 from semwire_exporter.gain import Probes
 from semwire_exporter.gat.examples import Examples
 from semwire_exporter.task import Task
+from semwire_exporter.unet.patches import PatchTask
 
-_TASKS: dict[str, Callable[[Config, Path], Task]] = {"gat": Examples, "class-free": Episodes, "gain": Probes}
+_TASKS: dict[str, Callable[[Config, Path], Task]] = {
+    "gat": Examples,
+    "class-free": Episodes,
+    "gain": Probes,
+    "unet": PatchTask,
+}
 
 
-def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Checkpoint:
-    """Train on maps in `folder`, saving to `out` at each validation."""
+def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: Path | None = None) -> Checkpoint:
+    """Train on maps in `folder`, saving to `out` at each validation. `unet` is a checkpoint to start from."""
     if out.exists() and not resume:
         raise InputError("bad_value", f"{out} exists; add --resume to go on with it, or choose another --out")
     schedule, examples = config.training, _TASKS[config.model.type](config, folder)
+    if unet:
+        if not isinstance(examples, PatchTask):
+            raise InputError("bad_value", f"--unet is for U-Nets, not for a {config.model.type} model")
+        examples.start_from(read_checkpoint(unet))
     torch.manual_seed(config.seed)
     network = examples.network().to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.AdamW(network.parameters(), schedule.learning_rate, weight_decay=0.01)
     state = Checkpoint(
-        config=config, data=examples.facts, step=0, weights={}, optimizer={}, best_error=2.0, best_weights={}
+        config=config,
+        data=examples.facts,
+        step=0,
+        weights={},
+        optimizer={},
+        best_error=2.0,
+        best_weights={},
+        samples=examples.samples(),
     )
     if resume:
         state = read_checkpoint(out)
-        if (state.config.model, state.config.graph, state.data) != (
+        if (state.config.model, state.config.unet, state.config.graph, state.data) != (
             config.model,
+            config.unet,
             config.graph,
             examples.facts,
         ):
@@ -48,9 +66,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
         rng = np.random.default_rng([config.seed, step])
         warm, cooled = min(1, (step + 1) / 50), (1 + math.cos(math.pi * step / schedule.steps)) / 2
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * warm * cooled
-        logits, labels = map(
-            torch.cat, zip(*(network(examples.draw(step, rng)) for _ in range(schedule.crops)), strict=True)
-        )
+        logits, labels = map(torch.cat, zip(*map(network, examples.batch(step, schedule.crops, rng)), strict=True))
         loss = examples.loss(logits, labels) / max(len(labels), 1)
         optimizer.zero_grad()
         loss.backward()
@@ -75,7 +91,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False) -> Chec
 
 @torch.no_grad()
 def _error(network: nn.Module, task: Task, examples: Sequence[object]) -> float:
-    wrong = torch.cat([task.errors(*network(example)) for example in examples])
-    if not len(wrong):
-        raise InputError("bad_file", "the held-out part of the maps has no labelled pixel; raise training.held_out")
-    return float(wrong.float().mean())
+    network.eval()
+    error = task.held_out_error(map(network, examples))
+    network.train()
+    return error

@@ -15,6 +15,13 @@ from semwire.messages import (
 )
 
 
+def as_integer(what: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError("bad_value", f"{what} is {value!r}; it must be an integer") from None
+
+
 def as_pair(what: str, value: Any) -> tuple[int, int]:
     try:
         y, x = map(operator.index, value)

@@ -6,7 +6,7 @@ import numpy as np
 
 from semwire import limits
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis, OpenField, StartRun, Suggest
+from semwire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest
 
 
 def check_name(what: str, name: str) -> None:
@@ -34,7 +34,7 @@ def check_channels(channels: Channels) -> None:
             check_name("channel", name)
         if len({name.strip().casefold() for name in channels}) < count:
             raise InputError("bad_channels", f"channel names repeat in {', '.join(channels)}")
-    if not 0 < count <= limit:
+    if not isinstance(channels, EnergyAxis) <= count <= limit:
         raise InputError("bad_channels", f"the run has {count} channels; it must have 1 to {limit}")
 
 
@@ -72,7 +72,7 @@ def _check_finite(what: str, array: np.ndarray) -> None:
         )
 
 
-def check_tile(field: OpenField, origin: tuple[int, int], image: np.ndarray) -> None:
+def _check_image(image: np.ndarray) -> None:
     if image.ndim not in (2, 3) or image.size == 0 or image[0, 0].size > limits.IMAGE_CHANNELS:
         raise InputError(
             "bad_shape",
@@ -81,6 +81,11 @@ def check_tile(field: OpenField, origin: tuple[int, int], image: np.ndarray) -> 
         )
     if image.dtype.name not in ("uint8", "uint16", "float32"):
         raise InputError("bad_dtype", f"tile is {image.dtype}; convert it to uint8, uint16 or float32")
+    _check_finite("tile", image)
+
+
+def check_tile(field: OpenField, origin: tuple[int, int], image: np.ndarray) -> None:
+    _check_image(image)
     for axis, start, size, room in zip(("rows", "columns"), origin, image.shape, field.shape, strict=False):
         if start < 0 or start + size > room:
             raise InputError(
@@ -88,7 +93,6 @@ def check_tile(field: OpenField, origin: tuple[int, int], image: np.ndarray) -> 
                 f"tile covers {axis} {start}-{start + size} but field {field.field} has {room}; "
                 "crop it or open a larger field",
             )
-    _check_finite("tile", image)
 
 
 def check_positions(field: OpenField, yx: np.ndarray) -> np.ndarray:
@@ -152,3 +156,57 @@ def check_mask(field: OpenField, bits: np.ndarray) -> None:
         raise InputError(
             "bad_shape", f"the mask is {bits.dtype} {bits.shape}; it needs a bit for each of {pixels} pixels"
         )
+
+
+def check_strip(strip: OpenStrip) -> None:
+    check_name("strip", strip.field)
+    for what, value, low, high in (
+        ("width", strip.width, 1, limits.FIELD_SIDE),
+        ("first_line", strip.first_line, 0, limits.LINE),
+        ("patience_lines", strip.patience_lines, 0, limits.JUMP_LINES),
+        ("keep_lines", strip.keep_lines or 0, 0, limits.LINE),
+        *(("laser_offset", each, -limits.JUMP_LINES, limits.JUMP_LINES) for each in strip.laser_offset),
+    ):
+        if not low <= value <= high:
+            raise InputError("bad_value", f"{what} is {value}; it must lie from {low} to {high}")
+    _check_positive("deadline_s", strip.deadline_s)
+    if strip.line_um is not None:
+        _check_positive("line_um", strip.line_um)
+
+
+def check_lines(strip: str, width: int, line: int, image: np.ndarray) -> None:
+    _check_image(image)
+    if image.shape[1] != width:
+        raise InputError(
+            "bad_shape",
+            f"lines have shape {image.shape} but strip {strip} is {width} wide; "
+            f"send (lines, {width}) or (lines, {width}, c)",
+        )
+    if not 0 <= line <= limits.LINE:
+        raise InputError("outside_field", f"the line number is {line}; it must lie from 0 to {limits.LINE}")
+
+
+def check_profiles(
+    run: StartRun, lines: np.ndarray, x: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The int64 lines and columns, and (n, m, channels) float32 values."""
+    if run.kind != "values" or not len(run.channels):
+        raise InputError(
+            "bad_channels", f"run {run.run} takes no profiles; start one with channels=['height'], kind='values'"
+        )
+    values = values[..., None] if values.ndim == 2 else values
+    if not values.size or values.shape != (*lines.shape, *x.shape, len(run.channels)) or not lines.ndim == x.ndim == 1:
+        raise InputError(
+            "bad_shape",
+            f"lines are {lines.shape}, x is {x.shape} and values are {values.shape}; they must be (n,), (m,) and "
+            f"(n, m, {len(run.channels)}), and not empty",
+        )
+    if lines.dtype.kind not in "iu" or x.dtype.kind not in "iuf" or values.dtype.kind not in "iuf":
+        raise InputError("bad_dtype", "a profile's line numbers must be integers, and its columns and values numbers")
+    for what, array in (
+        ("lines", lines.astype(float)),
+        ("x", x.astype(float)),
+        ("values", np.where(np.isnan(values), 0, values)),
+    ):
+        _check_finite(what, array)
+    return lines.astype(np.int64), np.floor(x + 0.5).astype(np.int64), values.astype(np.float32, copy=False)

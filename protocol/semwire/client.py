@@ -60,13 +60,14 @@ class Worker:
         name: str,
         *,
         pixel_um: float,
-        channels: EnergyAxis | Sequence[str],
+        channels: EnergyAxis | Sequence[str] = (),
         beam_kv: float | None = None,
         kind: str = "counts",
         offset: tuple[int, int] | None = None,
     ) -> Run:
         """Start a run, or join the one of that name if its settings are the same.
 
+        A run with no `channels` takes images alone.
         `offset`, added to a point's position, gives its pixel in the image. Left out, it is estimated.
         """
         session = self._session

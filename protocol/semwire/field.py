@@ -18,7 +18,6 @@ from semwire.messages import (
     EXPIRE_S,
     AddPoints,
     AddTile,
-    CloseField,
     FieldWrite,
     GetInputs,
     GetResult,
@@ -29,22 +28,20 @@ from semwire.messages import (
 )
 from semwire.mirror import Mirror, Result
 from semwire.session import Session
+from semwire.writer import Writer
 
 # Large input is cut to this size, so that the worker can start on it while the rest is in flight.
 _PART_BYTES = limits.MESSAGE_BYTES // 4
 
 
-class Field:
+class Field(Writer):
     def __init__(self, session: Session, start: StartRun, opening: OpenField) -> None:
-        self._session = session
-        self._start = start
+        super().__init__(session, start, opening.field)
         self._opening = opening
         self._mirror = Mirror()
-        self._closed = False
         self._inputs_read: dict[str | None, int] = {}
         self._measured = np.zeros(opening.shape, bool)
         self._mask: np.ndarray | bool = True
-        self.name = opening.field
         self.shape = opening.shape
 
     def add_tile(self, origin: tuple[int, int], image: ArrayLike) -> int:
@@ -153,10 +150,7 @@ class Field:
 
     def close(self, timeout_s: float | None = None) -> Result:
         """End this field's input and return its map."""
-        if not self._closed:
-            self._session.flush(timeout_s)
-            self._session.write(CloseField(*self._address()))
-            self._closed = True
+        self._end_input(timeout_s)
         return self.result(timeout_s)
 
     def _query(self, count: int, audit_share: float, expire_s: float) -> Suggest:
@@ -164,15 +158,3 @@ class Field:
         query = Suggest(ref, self._start.run, self.name, operator.index(count), float(audit_share), float(expire_s))
         checks.check_suggest(query)
         return query
-
-    def _address(self) -> tuple[str, int, str, str]:
-        return self._session.client, self._session.seq + 1, self._start.run, self.name
-
-    def _check_writable(self) -> None:
-        if self._closed:
-            raise InputError("field_closed", f"field {self.name} is closed; open a new field for more input")
-        try:
-            self._session.raise_refusals()
-        except InputError as error:
-            error.add_note("an earlier write was refused; the input of this call was not sent")
-            raise

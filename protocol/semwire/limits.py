@@ -16,3 +16,8 @@ OFFSET_PX = 256
 COUNT = (1 << 32) - 1
 # Maps change, and cross the wire, in square blocks of this side.
 BLOCK = 16
+# Of a strip: the lines that one write may span, and skip; the furthest that a model may look; the last line.
+WRITE_LINES = 1 << 13
+JUMP_LINES = 1 << 16
+HALO_LINES = 1 << 10
+LINE = 1 << 48

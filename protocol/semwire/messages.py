@@ -73,6 +73,7 @@ class FieldInfo:
     origin: tuple[int, int]
     state: str
     points: int
+    strip: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,32 @@ class AddPoints(FieldWrite):
 
 
 @dataclass(frozen=True)
+class OpenStrip(FieldWrite):
+    width: int
+    first_line: int = 0
+    line_um: float | None = None
+    wrap: bool = False
+    laser_offset: tuple[int, int] = (0, 0)
+    patience_lines: int = 1024
+    deadline_s: float = 1.0
+    keep_lines: int | None = 20_000
+
+
+@dataclass(frozen=True)
+class AddLines(FieldWrite):
+    line: int
+    image: np.ndarray
+    time_s: float | None = None
+
+
+@dataclass(frozen=True)
+class AddProfiles(FieldWrite):
+    lines: np.ndarray
+    x: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
 class SetMask(FieldWrite):
     bits: np.ndarray
 
@@ -198,6 +225,24 @@ class GetResult(Query):
     run: str
     field: str
     since: int = 0
+
+
+@dataclass(frozen=True)
+class GetRows(Query):
+    run: str
+    field: str
+    start: int = 0
+    planes: bool = True
+    wait: bool = True
+
+
+@dataclass(frozen=True)
+class GetPicture(Query):
+    run: str
+    field: str
+    start: int
+    stop: int
+    step: int = 1
 
 
 @dataclass(frozen=True)
@@ -237,6 +282,7 @@ class Subscribe(Query):
     run: str | None = None
     field: str | None = None
     archive: bool = True
+    resume: tuple[tuple[str, str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -356,8 +402,39 @@ class Change(Answer):
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class Rows(Answer):
+    """Final rows of a strip from line `start` on, as runs of equal pixels, and the defects that end in them."""
+
+    number: int
+    run: str
+    field: str
+    width: int
+    pixel_um: float
+    line_um: float
+    revision: int
+    state: str
+    start: int
+    final: int
+    lines: int
+    stopped: bool
+    classes: tuple[Phase, ...]
+    lengths: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+    flags: np.ndarray
+    defects: np.ndarray
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Picture(Answer):
+    image: np.ndarray
+
+
 REQUESTS = (
     Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SetWeight, OpenField, AddTile, AddPoints, SetMask,
-    CloseField, GetResult, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
+    OpenStrip, AddLines, AddProfiles, CloseField, GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs,
+    ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
 )  # fmt: skip
-REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change)
+REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)

@@ -6,12 +6,16 @@ from collections import defaultdict
 from os import PathLike
 from typing import Self
 
+from semwire.band import Band
 from semwire.codec import encode
 from semwire.errors import from_wire
 from semwire.keys import Key
 from semwire.link import DEFAULT_ENDPOINT, QUIET_S, Link
-from semwire.messages import Change, Credit, Ping, Pong, Refusal, Reply, Subscribe, Unsubscribe
+from semwire.messages import Change, Credit, Ping, Pong, Refusal, Reply, Rows, Subscribe, Unsubscribe
 from semwire.mirror import Mirror, Result
+
+# As many strips as fit a request's header, whatever their names.
+_RESUMED = 38
 
 
 def subscribe(
@@ -25,6 +29,7 @@ def subscribe(
 ) -> "Subscription":
     """Iterate over the current map of each matching field, then over every change, merged if you lag.
 
+    A strip comes as bands of final rows, which are never merged away.
     Without `archive`, stored fields that are not being worked on come only if they change.
     An idle worker is waited for without end. One that is silent for `timeout_s` raises `WorkerTimeout`.
     """
@@ -40,14 +45,22 @@ class Changes:
         self._timeout_s = timeout_s
         self._silent_s = 0.0
         self._pinged_at = time.monotonic()
+        self._strips: dict[tuple[str, str], int] = {}
+        """The next line of each open strip."""
         self._start_over()
 
     def _start_over(self) -> None:
         self._ref = next(self._link.refs)
         self._number = 0
-        self._link.send(encode(Subscribe(self._ref, *self._filter)))
+        resume = tuple((*strip, line) for strip, line in self._strips.items())[-_RESUMED:]
+        self._link.send(encode(Subscribe(self._ref, *self._filter, resume)))
 
-    def poll(self, timeout_s: float = 0.0) -> Change | None:
+    def skip_ahead(self) -> None:
+        """Go on from each strip's most recent rows."""
+        self._strips.clear()
+        self._start_over()
+
+    def poll(self, timeout_s: float = 0.0) -> Change | Rows | None:
         """The next change, or None if there is none within `timeout_s`."""
         deadline = time.monotonic() + timeout_s
         while True:
@@ -71,14 +84,18 @@ class Changes:
             self._pinged_at = time.monotonic()
             self._link.send(encode(Ping(next(self._link.refs))))
 
-    def _handle(self, reply: Reply) -> Change | None:
+    def _handle(self, reply: Reply) -> Change | Rows | None:
         if isinstance(reply, Refusal):
             raise from_wire(reply.code, reply.message)
-        if isinstance(reply, Change) and reply.ref == self._ref:
+        if isinstance(reply, Change | Rows) and reply.ref == self._ref:
             if reply.number != self._number + 1:
                 self._start_over()
                 return None
             self._number = reply.number
+            if isinstance(reply, Rows):
+                self._strips.pop((reply.run, reply.field), None)
+                if reply.state == "open":
+                    self._strips[reply.run, reply.field] = reply.start + len(reply.flags)
             self._link.send(encode(Credit(self._ref, self._number)))
             return reply
         # A reconnect or a restart leaves the worker without our subscription.
@@ -103,10 +120,12 @@ class Subscription:
         self._changes = changes
         self._mirrors: dict[tuple[str, str], Mirror] = defaultdict(Mirror)
 
-    def poll(self, timeout_s: float = 0.0) -> Result | None:
+    def poll(self, timeout_s: float = 0.0) -> Result | Band | None:
         """The next update, or None if there is none within `timeout_s`."""
         if (change := self._changes.poll(timeout_s)) is None:
             return None
+        if isinstance(change, Rows):
+            return Band(change)
         update = self._mirrors[change.run, change.field].apply(change)
         if update.state != "open":  # it comes whole if it changes again, so a night's fields do not pile up here
             del self._mirrors[change.run, change.field]
@@ -115,7 +134,7 @@ class Subscription:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Result:
+    def __next__(self) -> Result | Band:
         while (update := self.poll(math.inf)) is None:
             pass
         return update

@@ -10,8 +10,8 @@ from torch_geometric.utils import k_hop_subgraph
 
 from semwire.messages import AddPoints, AddTile, EnergyAxis, OpenField, StartRun
 from semwire_exporter import convert_gat
-from semwire_exporter.gat.examples import MODEL_AXIS
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.sources import MODEL_AXIS
 from semwire_node.channels import match_channels
 from semwire_node.engine import Engine, warm_up
 from semwire_node.graph.joint import GraphSettings

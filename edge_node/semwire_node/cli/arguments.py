@@ -29,7 +29,9 @@ def natural(text: str) -> int:
 
 
 def _model(command: ArgumentParser, library: bool = True) -> None:
-    command.add_argument("--model", type=Path, metavar="BUNDLE", help="default: the shipped class-free model")
+    command.add_argument(
+        "--model", type=Path, metavar="BUNDLE", help="default: the shipped class-free model; for pictures, timber"
+    )
     if library:
         summary = "name phases from these spectra, formulas or saved phases, or `starter`; may be repeated"
         command.add_argument("--library", type=Path, action="append", metavar="PATH", help=summary)
@@ -51,6 +53,7 @@ def parser() -> ArgumentParser:
 
     demo = command("demo", "map a simulated specimen adaptively, live in the dashboard")
     demo.add_argument("--headless", action="store_true", help="no page: map one field at full speed and end")
+    demo.add_argument("--timber", action="store_true", help="find knots on a simulated log under a line camera instead")
     demo.add_argument("--port", type=natural, default=0, help="of the page; default: a free one")
     demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help=_DEFAULT)
 
@@ -66,7 +69,7 @@ def parser() -> ArgumentParser:
     serve.add_argument("--log-level", choices=("debug", "info", "warning", "error"))
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")
 
-    replay = command("replay", "stream a stored map through a worker")
+    replay = command("replay", "stream a stored map through a worker, or a folder of pictures as a strip")
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
     replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
@@ -79,7 +82,9 @@ def parser() -> ArgumentParser:
     _model(replay)
     _worker(replay, "start one", stored=True)
 
-    evaluate = command("evaluate", "score a model and each way of sampling on labelled maps")
+    evaluate = command(
+        "evaluate", "score a model on labelled maps, with each way of sampling, or on pictures and masks"
+    )
     evaluate.add_argument("files", type=Path, nargs="+", metavar="FILE")
     evaluate.add_argument("--fractions", type=fraction, nargs="+", default=[0.001, 0.01, 0.028, 0.111], help=_DEFAULT)
     evaluate.add_argument("--sampling", choices=_SAMPLINGS, nargs="+", default=_SAMPLINGS, help="default: all")

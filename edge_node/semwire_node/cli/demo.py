@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 
 import semwire
+from semwire_node.cli.demo_timber import scan_timber
 from semwire_node.cli.streaming import summary
 from semwire_node.dashboard.server import dashboard
 from semwire_node.instruments import sem
@@ -26,25 +27,27 @@ _RECIPE = Recipe(rare=("Zircon", "Altaite", "Gold"), grain_px=34, particles=True
 def run(args: Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        endpoint = stack.enter_context(spawn_worker("--library=starter")).endpoint
-        block = simulate(args.seed, (_SIDE, 2 * _SIDE), _RECIPE)
+        endpoint = stack.enter_context(spawn_worker("--model=timber" if args.timber else "--library=starter")).endpoint
         if not args.headless:
             address = stack.enter_context(dashboard(endpoint, port=args.port))
             print(f"the dashboard is at {address}", flush=True)
             webbrowser.open(address)
-        started = sem.start_run(stack.enter_context(semwire.connect(endpoint)), block, "simulated block")
-        for name, left in (("A1", 0), ("A2", _SIDE))[: 1 if args.headless else 2]:
-            specimen = block.crop(name, (0, left), (_SIDE, _SIDE))
-            result = _acquire(
-                started.open_field(name, specimen.shape, (0, left)), specimen, not args.headless, args.seed
-            )
-            error = score(specimen, result, np.argwhere(result.measured), baselines=False).scores[OURS].error
-            print(f"{summary(specimen, result)}\n{1 - error:.1%} of pixels match the simulated truth", flush=True)
-        write_result(args.out, specimen, result)
-        print(f"wrote {args.out / 'map.png'}", flush=True)
+        (scan_timber if args.timber else _map_rock)(stack.enter_context(semwire.connect(endpoint)), args)
         if not args.headless:
             with suppress(EOFError, KeyboardInterrupt):
                 input("the dashboard stays up until you press Enter\n")
+
+
+def _map_rock(worker: semwire.Worker, args: Namespace) -> None:
+    block = simulate(args.seed, (_SIDE, 2 * _SIDE), _RECIPE)
+    started = sem.start_run(worker, block, "simulated block")
+    for name, left in (("A1", 0), ("A2", _SIDE))[: 1 if args.headless else 2]:
+        specimen = block.crop(name, (0, left), (_SIDE, _SIDE))
+        result = _acquire(started.open_field(name, specimen.shape, (0, left)), specimen, not args.headless, args.seed)
+        error = score(specimen, result, np.argwhere(result.measured), baselines=False).scores[OURS].error
+        print(f"{summary(specimen, result)}\n{1 - error:.1%} of pixels match the simulated truth", flush=True)
+    write_result(args.out, specimen, result)
+    print(f"wrote {args.out / 'map.png'}", flush=True)
 
 
 def _acquire(field: semwire.Field, specimen: Specimen, in_real_time: bool, seed: int) -> semwire.Result:

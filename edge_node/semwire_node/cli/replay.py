@@ -2,23 +2,43 @@
 
 import uuid
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
+import semwire
 from semwire_node.cli.connection import reach_worker
+from semwire_node.cli.replay_strip import replay_strip
 from semwire_node.cli.streaming import stream, summary
 from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers.pictures import camera_pictures
 from semwire_node.reports.files import write_result
 from semwire_node.reports.report import write_report
 
 
 def run(args: Namespace) -> None:
-    specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
+    if files := camera_pictures(args.file):
+        with _new_run(args, args.file.resolve().name, "timber") as (worker, name):
+            replay_strip(worker, name, files, args)
+    else:
+        _replay_map(args)
+
+
+@contextmanager
+def _new_run(args: Namespace, name: str, model: str | None = None) -> Iterator[tuple[semwire.Worker, str]]:
+    """A worker, by default with this model, and a name for the run."""
+    args.model = args.model or (None if args.endpoint else model)
     args.out.mkdir(parents=True, exist_ok=True)
     with reach_worker(args, own_by_default=True) as worker:
-        name = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
         if any(run.name == name for run in worker.runs()):
             name += f" {uuid.uuid4().hex[:6]}"
-        name = args.run or name
+        yield worker, args.run or name
+
+
+def _replay_map(args: Namespace) -> None:
+    specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
+    title = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
+    with _new_run(args, title) as (worker, name):
         result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed)
         if args.report:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)

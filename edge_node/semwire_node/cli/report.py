@@ -9,6 +9,8 @@ from semwire_node.reports.report import write_report
 def run(args: Namespace) -> None:
     with reach_worker(args) as worker:
         tables = write_report(worker.run(args.run), args.out, grain_spectra=args.grain_spectra, progress=True)
+    if tables is None:
+        return print(f"wrote defects.csv and flags.csv in {args.out}")
     modal = tables.modal
     for name, *shares in list(
         zip(modal["name"], modal["area_pct"], modal["area_low_pct"], modal["area_high_pct"], strict=True)

@@ -43,6 +43,8 @@ def _reprocess(worker: semwire.Worker, name: str, new_name: str) -> None:
     info = old.info()
     if any(other.name == new_name for other in worker.runs()):
         raise InputError("run_exists", f"run {new_name} exists; give the copy another name")
+    if any(entry.strip for entry in info.fields):
+        raise InputError("bad_value", f"run {name} has strips, whose lines are not all kept, so it cannot be copied")
     settings = {key: vars(info)[key] for key in ("pixel_um", "channels", "kind", "beam_kv", "offset")}
     new = worker.start_run(new_name, **settings)
     for entry in tqdm(info.fields, unit=" fields", disable=None, leave=False):

@@ -63,7 +63,7 @@ def _stream_field(
             for yx in slices(specimen.fixed_points(sampling, fraction, rng), 500):
                 field.add_points(yx, measure(yx))
         revision = field.close(_PATIENCE_S).revision
-        return next(update for update in updates if update.revision >= revision)
+        return next(each for each in updates if isinstance(each, semwire.Result) and each.revision >= revision)
 
 
 def summary(specimen: Specimen, result: semwire.Result) -> str:

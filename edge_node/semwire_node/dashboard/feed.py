@@ -9,19 +9,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from semwire.defects import COLUMNS
 from semwire.errors import SemwireError
-from semwire.messages import Change
+from semwire.messages import Change, Rows
 from semwire.subscription import Changes
 
-_ARRAYS = ("blocks", "suggested", "labels", "confidence", "measured")
+_ARRAYS = {
+    Change: ("blocks", "suggested", "labels", "confidence", "measured"),
+    Rows: ("lengths", "labels", "flags"),
+}
+# A tab this far behind a strip leaves out the rows between.
+_MOST_BEHIND_ROWS = 1 << 14
+_MOST_DEFECTS = 500
 
 
-def for_browser(change: Change) -> bytes:
+def for_browser(change: Change | Rows) -> bytes:
     """A JSON header after its length, padded to 4 bytes, then the arrays in order."""
     header = {key: len(value) if isinstance(value, np.ndarray) else value for key, value in vars(change).items()}
+    if isinstance(change, Rows):
+        header["defects"] = [dict(zip(COLUMNS, row, strict=True)) for row in change.defects[-_MOST_DEFECTS:].tolist()]
     text = json.dumps(header, default=vars).encode()
     text += b" " * (-len(text) % 4)
-    return b"".join([len(text).to_bytes(4, "little"), text, *(getattr(change, key).tobytes() for key in _ARRAYS)])
+    arrays = (getattr(change, key).tobytes() for key in _ARRAYS[type(change)])
+    return b"".join([len(text).to_bytes(4, "little"), text, *arrays])
 
 
 class Feed:
@@ -43,6 +53,8 @@ class Feed:
                     change = changes.poll(0.25)
                 except SemwireError as error:
                     return send(error.message)
+                if isinstance(change, Rows) and change.final - change.start - len(change.flags) > _MOST_BEHIND_ROWS:
+                    changes.skip_ahead()
                 if change:
                     send(for_browser(change))
                 else:

@@ -60,6 +60,15 @@ def image_png(
     return buffer.getvalue(), (float(low), float(high))
 
 
+def lines_jpeg(worker: semwire.Worker, run: str, name: str, start: int, stop: int, step: int) -> bytes:
+    """Lines of a strip, each as a column."""
+    strip = worker.run(run).strip(semwire.FieldInfo(name, (0, 0), (0, 0), "", 0, strip=True))
+    image = unit_image(strip.picture(start, stop, step)).swapaxes(0, 1)
+    buffer, shown = io.BytesIO(), image if image.shape[2] == 3 else image.mean(axis=2)
+    Image.fromarray((255 * shown.clip(0, 1)).astype(np.uint8)).save(buffer, "jpeg", quality=85)
+    return buffer.getvalue()
+
+
 def spectrum(worker: semwire.Worker, run_name: str, phase: int, at: tuple[str, int, int] | None) -> dict[str, Any]:
     """A phase's summed spectrum, or that of the point measured `at` a field's beam position."""
     run = worker.run(run_name)

@@ -59,6 +59,11 @@ class _Api(_Guarded):
             self.set_header("Content-Type", "image/png")
             self.set_header("X-Span", json.dumps(span))
             self.write(png)
+        elif name == "picture":
+            run, field = text("run", strip=False), text("field", strip=False)
+            lines = [int(self._number(key)) for key in ("start", "stop", "step")]
+            self.write(await self._ask(lambda worker: queries.lines_jpeg(worker, run, field, *lines)))
+            self.set_header("Content-Type", "image/jpeg")
         elif name == "spectrum":
             run, phase = text("run", strip=False), int(self._number("phase"))
             at = (

@@ -28,6 +28,9 @@ class ArchivedModel:
     def check_tile(self, image: np.ndarray) -> None:
         self.refuse()
 
+    def for_strips(self) -> NoReturn:
+        self.refuse()
+
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> NoReturn:
         self.refuse()
 

@@ -8,20 +8,23 @@ Invariants:
 """
 
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from semwire import checks
 from semwire.errors import InputError, WorkerError
 from semwire.messages import (
+    AddLines,
     AddPoints,
+    AddProfiles,
     AddTile,
     Change,
     CloseField,
     Estimate,
+    FieldInfo,
     FieldWrite,
     OpenField,
     Phase,
@@ -30,6 +33,7 @@ from semwire.messages import (
     Suggest,
 )
 from semwire_node.arrays import Work, complete, spend
+from semwire_node.engine.context import Context
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.live import LiveField, PhaseSums
 from semwire_node.engine.published import PublishedMap
@@ -42,13 +46,8 @@ log = logging.getLogger(__name__)
 # A refresh publishes after this many patches, or with the next pass if that comes first.
 _REFRESH_PATCHES = 128
 _REFRESH_BUDGET = 5_000
-
-
-class Store(Protocol):
-    def inputs(self, opening: OpenField) -> Iterator[FieldWrite]:
-        """The writes that the field had accepted at the time of this call, in order."""
-
-    def snapshot(self, opening: OpenField, part: str) -> bytes | None: ...
+# A field must have room for this share of its pixels to be measured.
+_USUAL_POINTS = 0.12
 
 
 @dataclass
@@ -80,20 +79,53 @@ class Record:
 
 
 class Field:
-    def __init__(self, start: StartRun, model: Model, legend: Legend, record: Record, store: Store | None) -> None:
+    def __init__(self, start: StartRun, model: Model, legend: Legend, record: Record, context: Context) -> None:
         self.start, self.record, self.opening = start, record, record.opening
         self.live: LiveField | None = None
         self.unsaved: dict[str, bytes] = {}
         """The parts of the snapshot that the store does not have yet."""
         self.parked_at = replace(record.published), record.offset, record.class_ids
         """What the snapshot shows."""
-        self._model, self._legend, self._store = model, legend, store
+        self._model, self._legend, self._store = model, legend, context.store
         self._classes: tuple[Phase, ...] = legend.classes(record.class_ids)
         self._classes_revision = record.revision
         self._shown: PublishedMap | None = None
         self._held: list[FieldWrite] | None = None
         self._work: Work | None = None
         self._refresh_is_due = False
+
+    @classmethod
+    def new(cls, start: StartRun, model: Model, legend: Legend, opening: OpenField, context: Context) -> "Field":
+        progress = Progress(reflects={opening.client: opening.seq})
+        return cls(start, model, legend, Record(opening, progress, replace(progress)), context)
+
+    @staticmethod
+    def unpack_record(saved: dict[str, Any]) -> Record:
+        parts: dict[str, Any] = {key: Progress(**saved[key]) for key in ("received", "published")}
+        estimate = saved["estimate"] and Estimate(**saved["estimate"])
+        parts |= {"opening": OpenField(**saved["opening"]), "estimate": estimate}
+        return Record(**saved | parts)
+
+    def pack(self, revision: int) -> bytes:
+        """The record as a restart will find it: showing the snapshot, from this revision on."""
+        published, offset, class_ids = self.parked_at
+        map_revision = revision if self.live else self.record.map_revision
+        changed = {"published": published, "offset": offset, "class_ids": class_ids}
+        return pack(vars(self.record) | changed | {"revision": revision, "map_revision": map_revision})
+
+    def info(self) -> FieldInfo:
+        opening, record = self.opening, self.record
+        return FieldInfo(opening.field, opening.shape, opening.origin, record.state, record.received.points)
+
+    def bytes_needed(self, points: int = 0) -> int:
+        """With this many more points."""
+        pixels = self.opening.shape[0] * self.opening.shape[1]
+        return self._model.bytes_needed(pixels, max(self.record.received.points + points, int(_USUAL_POINTS * pixels)))
+
+    def caught_up(self) -> Callable[[], bool]:
+        """Tells when the map reflects the input so far."""
+        writes = self.record.received.writes
+        return lambda: not (self.behind and self.record.published.writes < writes)
 
     @property
     def revision(self) -> int:
@@ -106,6 +138,10 @@ class Field:
     @property
     def busy(self) -> bool:
         return bool(self.live and (self.behind or self._work or self._needs_survey or self.live.segmenter.refresh))
+
+    @property
+    def waits(self) -> bool:
+        return False
 
     @property
     def _needs_survey(self) -> bool:
@@ -123,12 +159,12 @@ class Field:
                 raise InputError("bad_shape", f"tile has {channels} channels but earlier tiles had {earlier}")
         elif isinstance(write, SetMask):
             checks.check_mask(self.opening, write.bits)
+        elif isinstance(write, AddLines | AddProfiles):
+            raise InputError("bad_value", f"{self.opening.field} is a field, not a strip; it takes tiles and points")
         return self._tidied(write)
 
-    def apply(self, write: FieldWrite) -> None:
+    def apply(self, write: FieldWrite) -> tuple[str, ...]:
         record, received = self.record, self.record.received
-        if record.closing:
-            return
         live = self.wake()
         if self._held is None:
             live.record(write)
@@ -141,6 +177,7 @@ class Field:
         received.tiles += isinstance(write, AddTile)
         received.points += len(write.yx) if isinstance(write, AddPoints) else 0
         received.reflects = received.reflects | {write.client: write.seq}
+        return ()
 
     def wake(self) -> LiveField:
         if self.live is None:

@@ -1,16 +1,13 @@
 """One specimen under one calibration: its model, its classes and its fields."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from semwire.codec import decode_request, encode
 from semwire.errors import InputError
 from semwire.messages import (
-    Estimate,
-    FieldInfo,
     MergePhases,
     OpenField,
+    OpenStrip,
     Phase,
     Phases,
     RenamePhase,
@@ -20,50 +17,57 @@ from semwire.messages import (
 )
 from semwire_node import VERSION
 from semwire_node.engine.archived import ArchivedModel
-from semwire_node.engine.field import Field, Progress, Record, Store
+from semwire_node.engine.context import Context
+from semwire_node.engine.field import Field
 from semwire_node.engine.legend import Legend
+from semwire_node.engine.strip import Strip
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.model import ClassFreeModel
-from semwire_node.inference.gat import GatModel
 from semwire_node.inference.model import Model
+from semwire_node.inference.trained import TrainedModel
 from semwire_node.packing import pack, unpack
 from semwire_node.phases.library import Library, starter
 
 
-def _model(start: StartRun, bundle: Bundle, library: Library | None) -> Model:
-    if bundle.manifest.network.type == "gat":
-        return GatModel(bundle, start)
-    return ClassFreeModel(bundle, start, library or starter())
+def _model(start: StartRun, bundle: Bundle, library: Library | None) -> tuple[Model, str]:
+    """The run's model, and the name of the library that names its phases."""
+    if bundle.manifest.network.type != "class-free":
+        return TrainedModel(bundle, start), ""
+    if not len(start.channels):
+        raise InputError(
+            "model_mismatch", "the default model needs channels; for images alone, serve a U-Net with --model"
+        )
+    library = library or starter()
+    return ClassFreeModel(bundle, start, library), library.name
 
 
 class Run:
-    def __init__(self, start: StartRun, model: Model, made_with: dict[str, str], store: Store | None) -> None:
+    def __init__(self, start: StartRun, model: Model, made_with: dict[str, str], context: Context) -> None:
         self.start, self.model, self.made_with = start, model, made_with
         self.legend = Legend(model)
-        self.fields: dict[str, Field] = {}
+        self.fields: dict[str, Field | Strip] = {}
         self.edition = 0
         """Rises whenever `pack` would give something that a restart must not lose."""
-        self._store = store
+        self._context = context
         self._followed = dict(model.classes)
 
     @classmethod
-    def new(cls, start: StartRun, bundle: Bundle, library: Library | None, store: Store | None) -> "Run":
-        trained = bundle.manifest.network.type == "gat"
-        named_from = "" if trained else (library or starter()).name
+    def new(cls, start: StartRun, bundle: Bundle, library: Library | None, context: Context) -> "Run":
+        model, named_from = _model(start, bundle, library)
         made_with = {"model": bundle.manifest.name, "library": named_from, "version": VERSION}
-        return cls(start, _model(start, bundle, library), made_with, store)
+        return cls(start, model, made_with, context)
 
     @classmethod
-    def unpack(cls, packed: bytes, bundle: Bundle, library: Library | None, store: Store) -> "Run":
+    def unpack(cls, packed: bytes, bundle: Bundle, library: Library | None, context: Context) -> "Run":
         saved = unpack(packed)
         start, classes = decode_request(saved["start"]), {entry["id"]: Phase(**entry) for entry in saved["classes"]}
         assert isinstance(start, StartRun)
         try:
-            model = _model(start, bundle, library)
+            model, _ = _model(start, bundle, library)
             model.restore(classes, saved["model"])
         except InputError:
             model = ArchivedModel(start.run, saved["made_with"]["model"], classes, saved["model"])
-        run = cls(start, model, saved["made_with"], store)
+        run = cls(start, model, saved["made_with"], context)
         run.legend.names, run.legend.merges, run.legend.weights = saved["legend"]
         return run
 
@@ -80,32 +84,30 @@ class Run:
             }
         )
 
-    def open_field(self, opening: OpenField) -> Field:
+    def new_field(self, opening: OpenField | OpenStrip) -> Field | Strip:
+        """It is not yet among `fields`."""
         if opening.field in self.fields:
             raise InputError("field_exists", f"run {opening.run} already has a field {opening.field}; use another name")
-        progress = Progress(reflects={opening.client: opening.seq})
-        field = Field(self.start, self.model, self.legend, Record(opening, progress, replace(progress)), self._store)
-        field.wake()
-        self.fields[opening.field] = field
+        if isinstance(opening, OpenStrip):
+            return Strip.new(self.start, self.model, self.legend, opening, self._context)
+        return Field.new(self.start, self.model, self.legend, opening, self._context)
+
+    def unpack_field(self, packed: bytes) -> Field | Strip:
+        saved = unpack(packed)
+        field: Field | Strip
+        if "frontier" in saved:
+            field = Strip(self.start, self.model, self.legend, Strip.unpack_record(saved), self._context)
+        else:
+            field = Field(self.start, self.model, self.legend, Field.unpack_record(saved), self._context)
+        self.fields[field.opening.field] = field
         return field
 
-    @staticmethod
-    def pack_field(field: Field, revision: int) -> bytes:
-        """The field as a restart will find it: showing its snapshot, from this revision on."""
-        published, offset, class_ids = field.parked_at
-        map_revision = revision if field.live else field.record.map_revision
-        changed = {"published": published, "offset": offset, "class_ids": class_ids}
-        return pack(vars(field.record) | changed | {"revision": revision, "map_revision": map_revision})
+    @property
+    def frames(self) -> list[Field]:
+        """The fields that are not strips."""
+        return [field for field in self.fields.values() if isinstance(field, Field)]
 
-    def unpack_field(self, packed: bytes) -> Field:
-        saved = unpack(packed)
-        parts = {key: Progress(**saved[key]) for key in ("received", "published")}
-        estimate = saved["estimate"] and Estimate(**saved["estimate"])
-        record = Record(**saved | parts | {"opening": OpenField(**saved["opening"]), "estimate": estimate})
-        self.fields[record.opening.field] = Field(self.start, self.model, self.legend, record, self._store)
-        return self.fields[record.opening.field]
-
-    def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field]:
+    def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field | Strip]:
         """Apply a user's change to the classes; returns the fields that have a new revision."""
         before = {key: self.legend.shown_as(key) for key in self.model.classes}
         if isinstance(write, RenamePhase):
@@ -114,12 +116,12 @@ class Run:
             self.legend.merge(write.phase, write.into)
         else:
             self.legend.weigh(write.phase, write.weight)
-        for field in self.fields.values():
+        for field in self.frames:
             if field.live:
                 field.live.surveyed = -1
         return self._follow([key for key, shown in before.items() if self.legend.shown_as(key) != shown])
 
-    def follow_model(self) -> list[Field]:
+    def follow_model(self) -> list[Field | Strip]:
         """Pass on names that the model has changed; returns the fields that have a new revision."""
         if self._followed == self.model.classes:
             return []
@@ -127,11 +129,11 @@ class Run:
         return self._follow([])
 
     def phases(self, ref: int) -> Phases:
-        classes = self.legend.classes({key for field in self.fields.values() for key in field.record.class_ids})
+        classes = self.legend.classes({key for field in self.frames for key in field.record.class_ids})
         row_of = {phase.id: row for row, phase in enumerate(classes)}
         points, spectra = np.zeros(len(classes), np.int64), np.zeros((len(classes), len(self.start.channels)))
         unmerged: dict[int, np.ndarray] = {}
-        for field in self.fields.values():
+        for field in self.frames:
             for key, (count, total) in field.phase_sums().items():
                 points[row_of[self.legend.shown_as(key)]] += count
                 spectra[row_of[self.legend.shown_as(key)]] += total
@@ -144,19 +146,16 @@ class Run:
 
     def info(self, with_fields: bool) -> RunInfo:
         records = [field.record for field in self.fields.values()]
-        fields = (
-            FieldInfo(r.opening.field, r.opening.shape, r.opening.origin, r.state, r.received.points) for r in records
-        )
         start = self.start
         return RunInfo(
             start.run, start.pixel_um, start.channels, start.kind, start.beam_kv, start.offset, **self.made_with,
             field_count=len(records),
             open_fields=sum(record.state == "open" for record in records),
             points=sum(record.received.points for record in records),
-            fields=tuple(fields) if with_fields else (),
+            fields=tuple(field.info() for field in self.fields.values()) if with_fields else (),
         )  # fmt: skip
 
-    def _follow(self, remapped: list[int]) -> list[Field]:
+    def _follow(self, remapped: list[int]) -> list[Field | Strip]:
         self.edition += 1
         revisions = {field: field.revision for field in self.fields.values()}
         for field in revisions:

@@ -14,6 +14,7 @@ import numpy as np
 
 from semwire_node.arrays import grown, inlined, kernel
 from semwire_node.graph.dirty import DirtySet, mark
+from semwire_node.graph.nearest import UNLIMITED
 
 GHOST = -1
 
@@ -194,6 +195,18 @@ def _insert(mesh: Mesh, yx: np.ndarray, points: np.ndarray, near: np.ndarray, di
         mark(flags, order, size, p)
 
 
+@inlined
+def _bulges(yx: np.ndarray, p: int, q: int, beside: int, reach2: int) -> bool:
+    """Whether every circle through p and q that leaves out `beside` is wider than the reach.
+
+    Such an edge is dropped, for a point at any distance could break it.
+    """
+    if beside == GHOST:
+        return False
+    edge, near, far = float(_length2(yx, p, q)), float(_length2(yx, p, beside)), float(_length2(yx, q, beside))
+    return near + far < edge and 4 * edge * near * far > reach2 * (4 * near * far - (near + far - edge) ** 2)
+
+
 @kernel
 def _neighbours(mesh: Mesh, yx: np.ndarray, points: np.ndarray, reach2: int) -> tuple[np.ndarray, np.ndarray]:
     corners, across, ring = mesh.corners, mesh.across, mesh.cavity
@@ -214,6 +227,8 @@ def _neighbours(mesh: Mesh, yx: np.ndarray, points: np.ndarray, reach2: int) -> 
             if q == GHOST or _length2(yx, p, q) > reach2:
                 continue
             if before != GHOST and after != GHOST and _in_circle(yx, p, before, q, after) == 0:
+                continue
+            if reach2 < UNLIMITED and (_bulges(yx, p, q, before, reach2) or _bulges(yx, p, q, after, reach2)):
                 continue
             slot = end
             while slot > starts[n] and (yx[q, 0], yx[q, 1]) < (

@@ -28,11 +28,20 @@ class GraphSettings:
     k: int = 1
     """How many nearest points each pixel joins."""
     reach_px: float | None = None
-    """No edge of a point spans more than this in the image plane."""
+    """No edge of a point spans more than this in the image plane, and no point further off has a say in one."""
+    graph_stride: int = 1
+    """The side of the cells into which pixels and points are pooled."""
 
     def __post_init__(self) -> None:
         if not (1 <= self.k <= 32 and self.lift >= 0 and (self.reach_px is None or self.reach_px >= 0)):
             raise ValueError(f"{self} needs k from 1 to 32, and no negative lift or reach")
+        if not 1 <= self.graph_stride <= 64:
+            raise ValueError(f"graph_stride is {self.graph_stride}; it must lie from 1 to 64")
+
+    @property
+    def in_cells(self) -> "GraphSettings":
+        """The same graph, with a cell as its unit of length."""
+        return GraphSettings(self.lift, self.k, self.reach_px and self.reach_px / self.graph_stride)
 
     @property
     def reach2(self) -> int:
@@ -64,8 +73,11 @@ class JointGraph:
     def scan(self, window: tuple[slice, slice]) -> np.ndarray:
         """Make nodes of a window's pixels and return their numbers."""
         self.scanned.reshape(self.shape)[window] = True
+        return self.numbers(window).ravel()
+
+    def numbers(self, window: tuple[slice, slice]) -> np.ndarray:
         rows, columns = (np.arange(span.start, span.stop, dtype=np.int32) for span in window)
-        return (rows[:, None] * self.shape[1] + columns).ravel()
+        return rows[:, None] * self.shape[1] + columns
 
     def extend(self, yx: np.ndarray) -> Work:
         """Insert the rows by which `yx`, the distinct positions of all points so far, has grown."""

@@ -16,6 +16,10 @@ SHIPPED = Path(__file__).parent.parent / "models"
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
+def providers(device: str) -> list[str]:
+    return [_CUDA, _CPU] if device != "cpu" and _CUDA in ort.get_available_providers() else [_CPU]
+
+
 class Block:
     """One ONNX file, called with its inputs in order."""
 
@@ -46,9 +50,7 @@ class Bundle:
             path = SHIPPED / path
         self.path = path
         self.manifest = _read_manifest(path)
-        cuda = device != "cpu" and _CUDA in ort.get_available_providers()
-        providers = [_CUDA, _CPU] if cuda else [_CPU]
-        self._blocks = {name: Block(self._read(name), providers, threads) for name in self.manifest.blocks}
+        self._blocks = {name: Block(self._read(name), providers(device), threads) for name in self.manifest.blocks}
         # The GPU build falls back to the CPU in silence, so the sessions are asked.
         self.provider = "cuda" if all(block.on_cuda for block in self._blocks.values()) else "cpu"
         if device == "cuda" and self.provider != "cuda":

@@ -5,20 +5,16 @@ recomputes just that, which gives what a pass over the whole graph would.
 """
 
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from semwire.errors import InputError
-from semwire.messages import Phase, StartRun
 from semwire_node.arrays import Work, kernel, slices
-from semwire_node.channels import ChannelMap, match_channels
+from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import JointGraph, Rows
 from semwire_node.inference import tables
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.manifest import GatNetwork
 from semwire_node.inference.model import Patch
 
 # Measured: smaller calls pay more in overhead than they gain in cache.
@@ -30,68 +26,20 @@ _SLICE_SPECTRA = 128
 _SLICE_PIXELS = 1 << 16
 
 
-class GatModel:
-    """A trained bundle, fitted to one run's channels."""
+class Attention:
+    """`pixels` and `points` give the inputs of nodes by number; `emit` gets pixels with the last block's outputs."""
 
-    def __init__(self, bundle: Bundle, start: StartRun) -> None:
-        self.bundle = bundle
-        assert isinstance(bundle.manifest.network, GatNetwork)
-        self.network = network = bundle.manifest.network
-        if start.offset and any(start.offset):
-            raise InputError("model_mismatch", "a trained model takes no offset; add it to the positions you send")
-        if start.kind != network.kind:
-            raise InputError("model_mismatch", f"the run has {start.kind} but the model needs {network.kind}")
-        self.channels: ChannelMap = match_channels(start.channels, network.channels)
-        self.classes = {i: Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes)}
-        self.notes: tuple[str, ...] = ()
-        if start.beam_kv and network.beam_kv and abs(start.beam_kv - network.beam_kv) > 0.1 * network.beam_kv:
-            self.notes = (
-                f"run {start.run} uses {start.beam_kv:g} kV but the model was trained at {network.beam_kv:g} kV; "
-                "line ratios differ, so labels may be wrong",
-            )
-
-    def bytes_needed(self, pixels: int, points: int) -> int:
-        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
-        per_pixel, per_point = (sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
-        return (per_pixel + 90 + 4 * self.bundle.manifest.graph.k) * pixels + (2 * per_point + 2200) * points
-
-    def reference(self, key: int) -> np.ndarray | None:
-        return None
-
-    def state(self) -> Any:
-        return None
-
-    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
-        if state is not None or classes != self.classes:
-            raise InputError("model_mismatch", "the run has other classes")
-
-    def check_tile(self, image: np.ndarray) -> None:
-        if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
-            raise InputError("model_mismatch", f"tile has {have} channels but the model needs {want}")
-        if image.dtype.kind == "f" and not -0.5 <= image.min() <= image.max() <= 1.5:
-            raise InputError(
-                "model_mismatch",
-                f"tile spans {image.min():g} to {image.max():g} but a trained model reads float32 pixels as "
-                "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
-            )
-
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter":
-        return GatSegmenter(self, inputs, patches)
-
-
-class GatSegmenter:
-    def __init__(self, model: GatModel, inputs: FieldInputs, patches: list[Patch]) -> None:
-        self.offset = (0, 0)
-        self.refresh: Work | None = None
-        self.class_ids = list(model.classes)
-        self._patches = patches
-        self._model = model
-        self._inputs = inputs
-        self._blocks = blocks = model.bundle
-        self._last = model.network.layers - 1
-        self.graph = JointGraph(inputs.shape, blocks.manifest.graph)
-        self._offset = np.array(model.network.image_offset, np.float32)
-        self._scale = np.array(model.network.image_scale, np.float32)
+    def __init__(
+        self,
+        blocks: Bundle,
+        shape: tuple[int, int],
+        pixels: Callable[[np.ndarray], np.ndarray],
+        points: Callable[[np.ndarray], np.ndarray],
+        emit: Callable[[JointGraph, np.ndarray, list[np.ndarray]], None],
+    ) -> None:
+        self._blocks, self._pixels, self._points, self._emit = blocks, pixels, points, emit
+        self._last = blocks.manifest.trained.layers - 1
+        self.graph = JointGraph(shape, blocks.manifest.graph.in_cells)
         self._states = []
         for layer in range(self._last + 1):
             (_, _, pixel_width), (_, _, width), (heads, _, _), *_ = blocks[f"layer{layer}_pixels"].input_shapes
@@ -101,7 +49,7 @@ class GatSegmenter:
         self._slices = [min(max(_SCRATCH_FLOATS // each, 64), 1024) for each in floats]
         self._scratch = np.empty(max(map(operator.mul, floats, self._slices)), np.float32)
 
-    def update(self, batch: Batch, closing: bool) -> Work:
+    def update(self, batch: Batch) -> Work:
         graph = self.graph
         self._states = [states.with_room(len(batch.yx)) for states in self._states]
         yield from graph.extend(batch.yx)
@@ -137,13 +85,6 @@ class GatSegmenter:
                 spread = len(pixels)
         graph.clean()
 
-    def finish(self) -> None:
-        """Fields of a trained model leave nothing to each other."""
-
-    def own_label(self, point: int) -> int:
-        y, x = self.graph.yx[point]
-        return int(self._run_pixels(self._last, np.array([y * self.graph.shape[1] + x], np.int32))[0][0])
-
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """(n, classes) logits of scanned pixels. They are not cached, so this runs the last layer."""
         parts = slices(pixels.astype(np.int32), self._slices[-1])
@@ -151,14 +92,13 @@ class GatSegmenter:
 
     def _embed_points(self, points: np.ndarray) -> Work:
         for part in slices(points, _SLICE_SPECTRA):
-            embedded = self._blocks["embedding"](self._inputs.data.read(part, self._model.channels))[0]
+            embedded = self._blocks["embedding"](self._points(part))[0]
             tables.store(self._states[0], True, part, *self._blocks["points_in"](embedded))
             yield 100 * len(part)
 
     def _embed_pixels(self, pixels: np.ndarray) -> Work:
-        image = self._inputs.image.reshape(self.graph.pixels, -1)
         for part in slices(pixels, _SLICE_PIXELS):
-            values = (image.take(part, axis=0) - self._offset) * self._scale
+            values = self._pixels(part)
             tables.store(self._states[0], False, part, values, *self._blocks["pixels_in"](values))
             yield len(part) // 4
 
@@ -172,8 +112,7 @@ class GatSegmenter:
             if layer < self._last:
                 tables.store(self._states[layer + 1], False, part, *outputs)
             else:
-                labels, confidence, _ = outputs
-                self._patches.append(Patch(*_patch(part, labels, confidence, self.graph.nearest.points)))
+                self._emit(self.graph, part, outputs)
             yield 2 * len(part)
 
     def _update_points(self, layer: int, rows: Rows) -> Work:
@@ -195,6 +134,37 @@ class GatSegmenter:
             outputs = self._blocks[f"layer{layer}_merge"](*tables.padded(first, group, pool, mass))
             tables.store(self._states[layer + 1], True, rows.targets[group], *outputs)
         yield len(targets)
+
+
+class GatSegmenter:
+    """A field under a GAT alone, at the image's own scale."""
+
+    def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
+        network = bundle.manifest.trained
+        offset, scale = np.array(network.image_offset, np.float32), np.array(network.image_scale, np.float32)
+
+        def pixels(numbers: np.ndarray) -> np.ndarray:
+            return (inputs.image.reshape(-1, len(scale)).take(numbers, axis=0) - offset) * scale
+
+        def emit(graph: JointGraph, numbers: np.ndarray, outputs: list[np.ndarray]) -> None:
+            patches.append(Patch(*_patch(numbers, outputs[0], outputs[1], graph.nearest.points)))
+
+        self._attention = Attention(
+            bundle, inputs.shape, pixels, lambda points: inputs.data.read(points, channels), emit
+        )
+        self.graph, self.logits = self._attention.graph, self._attention.logits
+        self.offset, self.class_ids = (0, 0), range(len(network.classes))
+        self.refresh: Work | None = None
+
+    def update(self, batch: Batch, closing: bool) -> Work:
+        return self._attention.update(batch)
+
+    def finish(self) -> None:
+        """Fields of a trained model leave nothing to each other."""
+
+    def own_label(self, point: int) -> int:
+        y, x = self.graph.yx[point]
+        return int(self.logits(np.array([y * self.graph.shape[1] + x])).argmax())
 
 
 def _similar_lengths(first: np.ndarray) -> list[np.ndarray]:

@@ -8,10 +8,13 @@ from semwire_node.arrays import grown, inlined, kernel
 from semwire_node.channels import ChannelMap
 
 
+def full_scale(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
 def unit_image(image: np.ndarray) -> np.ndarray:
     """(h, w, c) float32, with the full range of an integer type as 0 to 1."""
-    full_scale = 1 if image.dtype.kind == "f" else np.iinfo(image.dtype).max
-    return image.reshape(*image.shape[:2], -1) / np.float32(full_scale)
+    return image.reshape(*image.shape[:2], -1) / np.float32(full_scale(image.dtype))
 
 
 class Counts:

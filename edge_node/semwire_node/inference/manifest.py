@@ -1,7 +1,9 @@
 """A bundle's `manifest.json`: what its ONNX blocks expect and what they give."""
 
+import math
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from semwire.checks import check_channels
@@ -15,15 +17,44 @@ FORMAT_VERSION = 1
 class ClassEntry(Settings):
     name: str
     color: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+    mask_values: tuple[int, ...] = ()
+    """What stood for the class in the training masks, if not its index."""
 
 
-class GatNetwork(Settings):
-    """A trained stack of attention layers over the joint graph."""
+class DefectRule(Settings):
+    """What a region of any class but the first must reach to be listed as a defect."""
 
-    type: Literal["gat"] = "gat"
-    layers: Annotated[int, Field(ge=1)]
+    min_area_px: Annotated[int, Field(ge=1)] = 1
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+    def admits(self, pixels: np.ndarray, peak: np.ndarray) -> np.ndarray:
+        """`peak` is each region's highest confidence, from 0 to 255."""
+        return (pixels >= self.min_area_px) & (peak >= round(255 * self.min_confidence))
+
+
+class UNetBlock(Settings):
+    """Block `unet`, from (1, channels, h, w) to logits at 1 / `scale`."""
+
+    place: Literal["before", "after"] = "before"
+    """Where it stands if there is a graph."""
+    halo_px: Annotated[int, Field(ge=0, le=2048)]
+    stride_px: Annotated[int, Field(ge=1, le=256)]
+    """A window's corner and sides are multiples of this."""
+    scale: Annotated[int, Field(ge=1)]
+    precision: Literal["float32", "float16", "int8"] = "float32"
+
+
+class TrainedNetwork(Settings):
+    """Attention layers over the joint graph, a U-Net, or both."""
+
+    type: Literal["gat", "unet"] = "gat"
+    layers: Annotated[int, Field(ge=0)]
+    unet: UNetBlock | None = None
     classes: Annotated[tuple[ClassEntry, ...], Field(min_length=1, max_length=32767)]
-    channels: Channels
+    defects: DefectRule = DefectRule()
+    channels: Channels = ()
+    relief_px: Annotated[int, Field(ge=0)] = 0
+    """If not 0, the embedding takes each value's relief and roughness within this distance."""
     kind: Literal["counts", "values"] = "counts"
     beam_kv: float | None = None
     image_offset: tuple[float, ...] = (0.0,)
@@ -31,11 +62,19 @@ class GatNetwork(Settings):
     """Per image channel: the network sees `(pixel - offset) * scale`, with pixels from 0 to 1."""
 
     @model_validator(mode="after")
-    def _check(self) -> "GatNetwork":
+    def _check(self) -> "TrainedNetwork":
         check_channels(self.channels)
+        if bool(self.unet) != (self.type == "unet") or bool(self.layers) != bool(self.channels):
+            raise ValueError("a U-Net needs the type unet, and layers need channels")
+        if not self.layers and (not self.unet or self.unet.place == "after"):
+            raise ValueError("there are no layers, so there must be a U-Net that does not come after them")
         if len(self.image_offset) != len(self.image_scale):
             raise ValueError("image_offset and image_scale need one value each for every image channel")
         return self
+
+    @property
+    def mask_values(self) -> dict[str, tuple[int, ...]]:
+        return {entry.name: entry.mask_values or (index,) for index, entry in enumerate(self.classes)}
 
 
 class ClassFreeNetwork(Settings):
@@ -55,6 +94,39 @@ class Manifest(Settings):
     name: str
     trained_on: str = ""
     graph: GraphSettings = GraphSettings()
-    network: Annotated[GatNetwork | ClassFreeNetwork | GainNetwork, Field(discriminator="type")]
+    network: Annotated[TrainedNetwork | ClassFreeNetwork | GainNetwork, Field(discriminator="type")]
     blocks: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default_factory=dict)
     """The SHA-256 of each block; block `name` is the file `name.onnx`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> "Manifest":
+        network, stride = self.network, self.graph.graph_stride
+        if not isinstance(network, TrainedNetwork):
+            if stride > 1:
+                raise ValueError("only a trained model takes a graph_stride")
+        elif network.layers and network.unet and network.unet.place == "before" and stride % network.unet.scale:
+            raise ValueError(f"graph_stride must be a multiple of the U-Net's scale, {network.unet.scale}")
+        return self
+
+    @property
+    def trained(self) -> TrainedNetwork:
+        assert isinstance(self.network, TrainedNetwork)
+        return self.network
+
+    @property
+    def unit_px(self) -> int:
+        """A window of the image gives what the whole image would only if it starts on a multiple of this."""
+        return math.lcm(self.trained.unet.stride_px if self.trained.unet else 1, self.graph.graph_stride)
+
+    def halo_px(self, with_points: bool) -> int | None:
+        """How far a pixel's label looks, in whole units; None if there is no limit."""
+        network, cell, reach = self.trained, self.graph.graph_stride, self.graph.in_cells.reach_px
+        halo = network.unet.halo_px + network.unet.scale if network.unet else 0
+        if with_points:
+            if reach is None:
+                return None
+            # A hop for each layer, one for what decides the edges, and a cell for enlarging.
+            graph = ((network.layers + 1) * max(1, int(reach)) + 1) * cell
+            relief = network.relief_px and network.relief_px + 2 * cell
+            halo = graph + (halo + relief if network.unet and network.unet.place == "after" else max(halo, relief))
+        return -(-halo // self.unit_px) * self.unit_px

@@ -1,7 +1,7 @@
 """What the engine asks of a model, whichever kind its bundle holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from semwire.messages import Phase
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.inputs import Batch, FieldInputs
+
+if TYPE_CHECKING:
+    from semwire_node.inference.trained import TrainedModel
 
 
 class Patch(NamedTuple):
@@ -63,5 +66,8 @@ class Model(Protocol):
         """Go on from a stored run, or raise InputError if another kind of model made it."""
 
     def check_tile(self, image: np.ndarray) -> None: ...
+
+    def for_strips(self) -> tuple["TrainedModel", int]:
+        """Itself and how many rows a label looks ahead, or InputError if its work cannot be cut into bands."""
 
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> Segmenter: ...

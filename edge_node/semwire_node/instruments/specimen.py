@@ -23,7 +23,7 @@ class Specimen:
     image: np.ndarray
     channels: Channels = ()
     measure: Measure = _no_spectra
-    """(n, 2) pixels to (n, channels) counts."""
+    """(n, 2) pixels to (n, channels) counts or values."""
     pixel_um: float = 1.0
     """0 from a reader that found no scale, until `scaled` has been through it."""
     beam_kv: float | None = None
@@ -36,6 +36,7 @@ class Specimen:
     """Where points lie against the image, if that is known."""
     positions: np.ndarray | None = None
     """The only pixels that can be measured, if not all can."""
+    kind: str = "counts"
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from semwire.errors import InputError
 from semwire_node.engine import Engine
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.manifest import GatNetwork
+from semwire_node.inference.manifest import TrainedNetwork
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.specimen import Specimen
@@ -144,7 +144,7 @@ def _adaptive(
 def _notes(bundle: Bundle, specimen: Specimen, present: np.ndarray) -> tuple[str, ...]:
     network, truth = bundle.manifest.network, specimen.labels
     assert truth is not None
-    if not isinstance(network, GatNetwork):
+    if not isinstance(network, TrainedNetwork):
         return (*specimen.notes, "each discovered phase is named by the commonest true label among its measured points")
     known = {entry.name.casefold() for entry in network.classes}
     if not (foreign := [i for i in present if specimen.classes[i].casefold() not in known]):

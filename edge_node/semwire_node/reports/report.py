@@ -11,6 +11,7 @@ from tqdm import tqdm
 import semwire
 from semwire.mineralogy import Table, Tables
 from semwire_node.reports import page
+from semwire_node.reports.defects import defect_table, write_strip_tables
 from semwire_node.reports.emsa import write_emsa
 from semwire_node.reports.sheets import XLSX_ROWS, write_csv, write_xlsx
 from semwire_node.reports.stitching import Stitched
@@ -20,9 +21,17 @@ _TABLES = ("modal", "sizes", "size_distribution", "liberation", "association", "
 
 def write_report(
     run: semwire.Run, folder: Path, *, grain_spectra: bool = False, progress: bool = False, notes: tuple[str, ...] = ()
-) -> Tables:
+) -> Tables | None:
+    """A run of strips alone has no tables of grains, only of defects."""
     info, stitched = run.info(), Stitched()
     about = {"model": info.model, "library": info.library, "version": info.version}
+    defects = {}
+    if strips := [run.strip(entry) for entry in info.fields if entry.strip]:
+        folder.mkdir(parents=True, exist_ok=True)
+        defects = write_strip_tables(folder, strips, about)
+        write_csv(folder / "defects.csv", defect_table(defects), about)
+        if len(strips) == info.field_count:
+            return None
     with tqdm(
         total=info.field_count + len(_TABLES) + 3, desc="report", disable=None if progress else True, leave=False
     ) as bar:

@@ -1,6 +1,6 @@
 """Requests in, replies out, with no sockets. A peer is whatever the socket uses to address a connection."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from semwire.messages import (
     FieldWrite,
     GetInputs,
     GetPhases,
+    GetPicture,
     GetResult,
+    GetRows,
     Inputs,
     ListRuns,
     Query,
@@ -26,6 +28,7 @@ from semwire.messages import (
 )
 from semwire_node.engine import Engine
 from semwire_node.engine.field import Field
+from semwire_node.engine.strip import Strip
 from semwire_node.worker.config import Limits
 from semwire_node.worker.journal import Journal
 from semwire_node.worker.ledger import Ledger, refusal
@@ -44,8 +47,7 @@ class Arrival(NamedTuple):
 @dataclass
 class _WaitingQuery:
     query: Query
-    writes: dict[Field, int]
-    """How many writes each field must reflect first."""
+    conditions: list[Callable[[], bool]]
 
 
 class Dispatcher:
@@ -84,7 +86,7 @@ class Dispatcher:
                 except Exception as error:
                     self._replies.append((arrival.peer, refusal(error, arrival.request)))
 
-    def advance(self, budget: int) -> list[Field]:
+    def advance(self, budget: int) -> list[Field | Strip]:
         revised = self.engine.advance(budget)
         self.revision += len(revised)
         self.ledger.notice(revised)
@@ -100,9 +102,7 @@ class Dispatcher:
 
     def take_replies(self, now_s: float) -> list[tuple[bytes, Reply]]:
         for peer, waiting in list(self._queries.items()):
-            if not any(
-                each.behind and each.record.published.writes < writes for each, writes in waiting.writes.items()
-            ):
+            if all(condition() for condition in waiting.conditions):
                 try:
                     reply = self._answer(waiting.query, now_s)
                 except Exception as error:
@@ -121,14 +121,16 @@ class Dispatcher:
         elif isinstance(request, Unsubscribe):
             self.subscribers.remove(peer)
         elif isinstance(request, Query) and (peer not in self._queries or self._queries[peer].query != request):
-            fields = []
+            fields: Sequence[Field | Strip] = []
             if isinstance(request, GetPhases):
-                fields = list(self.engine.run(request.run).fields.values())
+                fields = self.engine.run(request.run).frames
             elif isinstance(request, GetResult):
                 fields = [self.engine.field(request.run, request.field)]
+            elif isinstance(request, GetRows) and request.wait:
+                fields = [self.engine.strip(request.run, request.field)]
             for each in fields:
                 self.engine.catch_up(each)
-            self._queries[peer] = _WaitingQuery(request, {each: each.record.received.writes for each in fields})
+            self._queries[peer] = _WaitingQuery(request, [each.caught_up() for each in fields])
 
     def _answer(self, query: Query, now_s: float) -> Reply | None:
         engine = self.engine
@@ -146,5 +148,9 @@ class Dispatcher:
             sizes = np.array([len(frame) for _, frame in frames], np.int64)
             joined = np.frombuffer(b"".join(frame for _, frame in frames), np.uint8)
             return Inputs(query.ref, frames[-1][0] if frames else query.after, sizes, joined)
+        if isinstance(query, GetRows):
+            return engine.strip(query.run, query.field).rows(query.start, query.planes, query.ref)
+        if isinstance(query, GetPicture):
+            return engine.strip(query.run, query.field).picture(query)
         assert isinstance(query, GetResult)
         return engine.field(query.run, query.field).result(query.since, query.ref)

@@ -4,7 +4,8 @@ Invariants:
 - A write is in `log`, on disk, before the engine sees it, and so before it is acknowledged.
 - `runs`, `fields` and `writers` show the state after log row `applied`. They change in one transaction
   with it, which also deletes the rows that were refused. A restart applies the later rows again.
-- The rows of a field's tiles, points and masks are kept until its run is deleted.
+- The rows of a field's tiles, points and masks are kept until its run is deleted. A strip's lines and
+  profiles go sooner, but only in a transaction that stores the rows made from them, or a later one.
 """
 
 import sqlite3
@@ -14,15 +15,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
+from semwire import limits
 from semwire.codec import decode_request
 from semwire.errors import InputError, WorkerError
-from semwire.messages import AddPoints, AddTile, FieldWrite, OpenField, SetMask, Write
+from semwire.messages import AddLines, AddPoints, AddProfiles, AddTile, FieldWrite, OpenField, SetMask, Write
+from semwire_node.engine.context import StripWrite
 from semwire_node.packing import compress
 
 FORMAT_VERSION = 1
 FILE = "journal.sqlite"
-_INPUTS = (AddTile, AddPoints, SetMask)
+_INPUTS = (AddTile, AddPoints, SetMask, AddLines, AddProfiles)
+# A camera's noise does not compress, and trying would cost more than segmenting it.
+_RAW = ("AddLines", "AddProfiles")
 _SCHEMA = """
     CREATE TABLE meta (identity TEXT NOT NULL, applied INTEGER NOT NULL, model TEXT NOT NULL);
     CREATE TABLE log (
@@ -34,6 +40,12 @@ _SCHEMA = """
     CREATE TABLE snapshots (run TEXT, field TEXT, part TEXT, data BLOB NOT NULL, PRIMARY KEY (run, field, part));
     CREATE TABLE writers (client TEXT PRIMARY KEY, state BLOB NOT NULL);
 """
+_SPANS = """
+    CREATE TABLE IF NOT EXISTS spans (
+        run TEXT, field TEXT, type TEXT, stop INTEGER, id INTEGER, start INTEGER NOT NULL,
+        PRIMARY KEY (run, field, type, stop, id)
+    ) WITHOUT ROWID
+"""
 
 
 @dataclass
@@ -44,6 +56,8 @@ class State:
     fields: list[tuple[str, str, bytes]] = field(default_factory=list)
     snapshots: list[tuple[str, str, str, bytes]] = field(default_factory=list)
     writers: list[tuple[str, bytes]] = field(default_factory=list)
+    expired: list[tuple[str, str, str, int]] = field(default_factory=list)
+    """Of a strip and a type of write: those that end at or before this line are deleted."""
 
 
 class Journal:
@@ -86,6 +100,7 @@ class Journal:
         if not version:
             first_row = f"INSERT INTO meta VALUES ('{uuid.uuid4().hex}', 0, '');"
             self._db.executescript(f"BEGIN; {_SCHEMA} {first_row} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+        self._db.execute(_SPANS)
 
     def close(self) -> None:
         self._db.close()
@@ -99,13 +114,16 @@ class Journal:
         with self._transaction() as db:
             for run, row in self._deleted.items():
                 db.execute("DELETE FROM log WHERE run = ? AND id <= ?", (run, row))
-                for table in ("runs", "fields", "snapshots"):
+                for table in ("runs", "fields", "snapshots", "spans"):
                     db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
             db.executemany("DELETE FROM log WHERE id = ?", [(row,) for row in self._dropped])
             # Updating in place keeps the order in which runs and fields were made.
             db.executemany("INSERT INTO runs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET state = ?2", state.runs)
             db.executemany("INSERT INTO fields VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3", state.fields)
             db.executemany("REPLACE INTO snapshots VALUES (?, ?, ?, ?)", state.snapshots)
+            expired = "FROM spans WHERE run = ? AND field = ? AND type = ? AND stop <= ?"
+            db.executemany(f"DELETE FROM log WHERE id IN (SELECT id {expired})", state.expired)
+            db.executemany(f"DELETE {expired}", state.expired)
             db.executemany("REPLACE INTO writers VALUES (?, ?)", state.writers)
             db.execute("UPDATE meta SET applied = ?, model = ?", (self.applied, self.model))
             rows = [self._log(write, frame) for write, frame in writes]
@@ -123,8 +141,8 @@ class Journal:
         self._deleted[run] = self.applied
 
     def unapplied(self) -> list[tuple[int, Write]]:
-        rows = self._db.execute("SELECT id, frame FROM log WHERE id > ? ORDER BY id", (self.applied,))
-        return [(row, _write(frame)) for row, frame in rows]
+        rows = self._db.execute("SELECT id, type, frame FROM log WHERE id > ? ORDER BY id", (self.applied,))
+        return [(row, _write(frame, kind not in _RAW)) for row, kind, frame in rows]
 
     def state(self) -> State:
         """All but the snapshots."""
@@ -134,10 +152,36 @@ class Journal:
         )
         return State(runs, fields, [], writers)
 
-    def snapshot(self, opening: OpenField, part: str) -> bytes | None:
+    def snapshot(self, opening: FieldWrite, part: str) -> bytes | None:
         query = "SELECT data FROM snapshots WHERE run = ? AND field = ? AND part = ?"
         found = self._db.execute(query, (opening.run, opening.field, part)).fetchone()
         return found[0] if found and opening.run not in self._deleted else None
+
+    def snapshots(self, opening: FieldWrite, after: str, before: str) -> Iterator[tuple[str, bytes]]:
+        query = (
+            "SELECT part, data FROM snapshots WHERE run = ? AND field = ? AND part > ? AND part < ? "
+            "ORDER BY part LIMIT 16"
+        )
+        while opening.run not in self._deleted and (
+            page := self._db.execute(query, (opening.run, opening.field, after, before)).fetchall()
+        ):
+            yield from page
+            after = page[-1][0]
+
+    def lines(self, opening: FieldWrite, kind: type[StripWrite], lines: range) -> list[StripWrite]:
+        query = (
+            "SELECT id FROM spans WHERE run = ? AND field = ? AND type = ? AND stop > ? AND stop < ? AND start < ? "
+            "ORDER BY id"
+        )
+        rows = self._db.execute(
+            query, (opening.run, opening.field, kind.__name__, lines.start, lines.stop + limits.WRITE_LINES, lines.stop)
+        ).fetchall()
+        return [
+            cast(StripWrite, _write(frame, compressed=False))
+            for (row,) in rows
+            if self._deleted.get(opening.run, 0) < row <= self.applied and row not in self._dropped
+            for (frame,) in self._db.execute("SELECT frame FROM log WHERE id = ?", (row,))
+        ]
 
     def frames(
         self, opening: OpenField, after: int, most_bytes: int, kind: str | None = None, until: int | None = None
@@ -170,11 +214,14 @@ class Journal:
 
     def _log(self, write: Write, frame: bytes) -> int:
         address = (write.run, write.field) if isinstance(write, _INPUTS) else (None, None)
-        row = self._db.execute(
-            "INSERT INTO log VALUES (NULL, ?, ?, ?, ?)", (*address, type(write).__name__, compress(frame))
-        )
-        assert row.lastrowid is not None
-        return row.lastrowid
+        kind = type(write).__name__
+        stored = frame if kind in _RAW else compress(frame)
+        row = self._db.execute("INSERT INTO log VALUES (NULL, ?, ?, ?, ?)", (*address, kind, stored)).lastrowid
+        assert row is not None
+        if isinstance(write, AddLines | AddProfiles):
+            start, stop = _span(write)
+            self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?)", (*address, kind, stop, row, start))
+        return row
 
     def _reclaim(self) -> None:
         with suppress(sqlite3.Error):  # the pages are free for new data in any case
@@ -194,7 +241,16 @@ class Journal:
             ) from None
 
 
-def _write(frame: bytes) -> Write:
-    write = decode_request(zlib.decompress(frame))
+def _span(write: AddLines | AddProfiles) -> tuple[int, int]:
+    """The write is not checked yet."""
+    if isinstance(write, AddLines):
+        return write.line, write.line + min(len(write.image), limits.LINE)
+    if write.lines.dtype.kind == "f" or not write.lines.size:
+        return 0, 0
+    return int(write.lines.min()), min(int(write.lines.max()), limits.LINE) + 1
+
+
+def _write(frame: bytes, compressed: bool = True) -> Write:
+    write = decode_request(zlib.decompress(frame) if compressed else frame)
     assert isinstance(write, Write)
     return write

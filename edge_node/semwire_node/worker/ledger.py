@@ -12,11 +12,26 @@ from dataclasses import dataclass, field
 from semwire.checks import check_name
 from semwire.codec import decode_reply, encode
 from semwire.errors import InputError, SemwireError, WorkerError
-from semwire.messages import Ack, CloseField, DeleteRun, FieldWrite, OpenField, Query, Refusal, Reply, Request, Write
+from semwire.messages import (
+    Ack,
+    AddLines,
+    AddProfiles,
+    CloseField,
+    DeleteRun,
+    FieldWrite,
+    OpenField,
+    OpenStrip,
+    Query,
+    Refusal,
+    Reply,
+    Request,
+    Write,
+)
 from semwire_node.engine import Engine
 from semwire_node.engine.engine import Room
 from semwire_node.engine.field import Field
 from semwire_node.engine.run import Run
+from semwire_node.engine.strip import Strip
 from semwire_node.packing import pack, unpack
 from semwire_node.worker.journal import Journal, State
 
@@ -51,13 +66,13 @@ class Ledger:
         self._engine, self._journal = engine, journal
         self._writers: dict[str, _Writer] = defaultdict(_Writer)
         self._editions: dict[Run, int] = {}
-        self._revisions: dict[Field, int] = {}
+        self._revisions: dict[Field | Strip, int] = {}
         self._changed_writers: set[str] = set()
-        self._changed_fields: dict[Field, None] = {}
+        self._changed_fields: dict[Field | Strip, None] = {}
         self._must_save = False
         state = journal.state()
         for name, packed in state.runs:
-            engine.runs[name] = run = Run.unpack(packed, engine.bundle, engine.library, journal)
+            engine.runs[name] = run = Run.unpack(packed, engine.bundle, engine.library, engine.context)
             self._editions[run] = run.edition
         for name, _, packed in state.fields:
             restored = engine.runs[name].unpack_field(packed)
@@ -103,10 +118,10 @@ class Ledger:
                 replies[index] = self._apply(row, writes[index][0])
         return [replies.get(index) or self._earlier_reply(write) for index, (write, _) in enumerate(writes)]
 
-    def notice(self, revised: Iterable[Field]) -> None:
+    def notice(self, revised: Iterable[Field | Strip]) -> None:
         for each in revised:
             run = self._engine.runs.get(each.opening.run)
-            stale = each.revision > self._revisions.get(each, 0) or not each.live
+            stale = each.revision > self._revisions.get(each, 0) or not each.live or bool(each.unsaved)
             if each.record.state == "deleted":
                 self._revisions.pop(each, None)
             elif run and (stale or self._editions.get(run) != run.edition):
@@ -148,8 +163,8 @@ class Ledger:
             self._journal.delete_run(write.run)
             self._must_save = True
         elif isinstance(write, FieldWrite):
-            self._changed_fields[self._engine.field(write.run, write.field)] = None
-        if accepted and (isinstance(write, OpenField | CloseField) or not isinstance(write, FieldWrite)):
+            self._changed_fields[self._engine.member(write.run, write.field)] = None
+        if accepted and (isinstance(write, OpenField | OpenStrip | CloseField) or not isinstance(write, FieldWrite)):
             log.info(
                 type(write).__name__, extra={key: vars(write)[key] for key in ("run", "field") if key in vars(write)}
             )
@@ -162,8 +177,11 @@ class Ledger:
         kept = (each for each in self._changed_fields if each.record.state != "deleted")
         revisions = {each: each.revision + (_REVISIONS_AHEAD if each.live else 0) for each in kept}
         for each, revision in revisions.items():
-            state.fields.append((each.opening.run, each.opening.field, Run.pack_field(each, revision)))
+            state.fields.append((each.opening.run, each.opening.field, each.pack(revision)))
             state.snapshots += [(each.opening.run, each.opening.field, *part) for part in each.unsaved.items()]
+            if isinstance(each, Strip) and each.expired:
+                kinds = zip((AddLines.__name__, AddProfiles.__name__), each.expired, strict=True)
+                state.expired += [(each.opening.run, each.opening.field, *kind) for kind in kinds]
         was_full, self.disk_full = self.disk_full, True
         try:
             rows = self._journal.commit(state, writes)

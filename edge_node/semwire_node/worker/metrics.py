@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from semwire.messages import Refusal, Reply
 from semwire_node.engine.field import Field
+from semwire_node.engine.strip import Strip
 from semwire_node.worker.dispatch import Dispatcher
 
 _RATE_WINDOW_S = 5.0
@@ -43,11 +44,11 @@ class Metrics:
         )
         self._started_s = time.monotonic()
         self._history: deque[tuple[float, float]] = deque()
-        self._unreflected: dict[Field, deque[tuple[int, float]]] = {}
-        self._counted: dict[Field, tuple[int, int]] = {}
+        self._unreflected: dict[Field | Strip, deque[tuple[int, float]]] = {}
+        self._counted: dict[Field | Strip, tuple[int, int]] = {}
         self._total_points = 0
 
-    def received(self, fields: Iterable[Field], arrived_s: float) -> None:
+    def received(self, fields: Iterable[Field | Strip], arrived_s: float) -> None:
         """Note the input that these live fields have recorded since they were last seen."""
         for field in fields:
             received = field.record.received
@@ -59,7 +60,7 @@ class Metrics:
                 self._total_points += received.points - points
                 self._unreflected.setdefault(field, deque()).append((received.writes, arrived_s))
 
-    def published(self, fields: Iterable[Field]) -> None:
+    def published(self, fields: Iterable[Field | Strip]) -> None:
         for field in fields:
             waiting, oldest_s = self._unreflected.get(field, deque()), None
             while waiting and waiting[0][0] <= field.record.published.writes:

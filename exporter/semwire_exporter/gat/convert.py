@@ -8,21 +8,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from google.protobuf.message import DecodeError
 from torch import nn
 
 from semwire.errors import InputError
-from semwire.messages import EnergyAxis, StartRun
+from semwire.messages import EnergyAxis
 from semwire_exporter.gat.blocks import gat_blocks, read_layers
 from semwire_exporter.gat.network import joint_features, run_layers
-from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
+from semwire_exporter.onnx_files import check_difference, class_entries, export_module, read_onnx, write_bundle
+from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.gat import GatModel
+from semwire_node.inference.gat import GatSegmenter
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.manifest import GatNetwork, Manifest
-from semwire_node.materials.colors import BACKGROUND, class_color
-from semwire_node.materials.minerals import RESIN
+from semwire_node.inference.manifest import Manifest
 
 
 def convert_gat(
@@ -47,11 +45,10 @@ def convert_gat(
     """
     out = Path(out)
     read = read_layers(layers)
-    colors = [BACKGROUND if label == RESIN else class_color(i) for i, label in enumerate(classes)]
     network = {
         "type": "gat",
         "layers": len(read),
-        "classes": [{"name": label, "color": color} for label, color in zip(classes, colors, strict=True)],
+        "classes": class_entries(classes),
         "channels": channels if isinstance(channels, EnergyAxis) else tuple(channels),
         "kind": kind,
         "beam_kv": beam_kv,
@@ -64,7 +61,7 @@ def convert_gat(
         embedding = copy.deepcopy(embedding).cpu().eval()
         embedding_block = export_module(embedding, torch.ones(3, len(channels)))
     else:
-        embedding_block = _read_onnx(Path(embedding))
+        embedding_block = _read_embedding(Path(embedding))
     taken, given = (
         side[0].type.tensor_type.shape.dim[-1].dim_value
         for side in (embedding_block.graph.input, embedding_block.graph.output)
@@ -98,11 +95,8 @@ def convert_gat(
     )
 
 
-def _read_onnx(path: Path) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path)
-    except DecodeError:
-        raise InputError("bad_file", f"{path} is not an ONNX file") from None
+def _read_embedding(path: Path) -> onnx.ModelProto:
+    model = read_onnx(path)
     if len(model.graph.input) != 1 or len(model.graph.output) != 1:
         raise InputError("bad_file", f"{path} must have one input, (n, channels), and one output, (n, values)")
     return model
@@ -112,12 +106,11 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
 def _difference_from_pyg(bundle: Bundle, layers: nn.ModuleList, embed: Callable[[np.ndarray], torch.Tensor]) -> float:
     """Stream a random field through the node's own code, and compare the logits after each batch."""
     rng, shape = np.random.default_rng(0), (40, 48)
-    network = bundle.manifest.network
-    assert isinstance(network, GatNetwork)
+    network = bundle.manifest.trained
     channels, kind, image_channels = network.channels, network.kind, len(network.image_scale)
-    model = GatModel(bundle, StartRun("", 0, "check", 1.0, channels, kind))
+    same = ChannelMap.identity(len(channels))
     inputs = FieldInputs(shape, kind, len(channels))
-    segmenter = model.segmenter(inputs, [])
+    segmenter = GatSegmenter(bundle, same, inputs, [])
     inputs.add_tile((0, 0), rng.random((*shape, image_channels), np.float32))
     pixels = (inputs.image.reshape(-1, image_channels) - network.image_offset) * network.image_scale
     worst = 0.0
@@ -126,7 +119,7 @@ def _difference_from_pyg(bundle: Bundle, layers: nn.ModuleList, embed: Callable[
         yx = rng.integers(0, shape, (count, 2), np.int32)
         inputs.add_points(yx, data if kind == "counts" else rng.standard_normal(data.shape))
         sum(segmenter.update(inputs.take_batch(), False))
-        points = embed(inputs.data.read(np.arange(len(inputs.yx), dtype=np.int32), model.channels))
+        points = embed(inputs.data.read(np.arange(len(inputs.yx), dtype=np.int32), same))
         edges, lengths = map(torch.from_numpy, segmenter.graph.edges())
         nodes = joint_features(torch.from_numpy(pixels), points.double())
         single, double = (

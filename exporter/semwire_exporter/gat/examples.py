@@ -8,24 +8,17 @@ import torch
 from scipy import ndimage
 from torch import Tensor, nn
 
-from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis
+from semwire.messages import EnergyAxis
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
-from semwire_exporter.sources import read_labelled_maps
+from semwire_exporter.sources import load_specimens, shared_channels, shared_classes
 from semwire_exporter.task import Task
 from semwire_node.channels import match_channels, rebin
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.inputs import unit_image
 from semwire_node.instruments.patterns import PATTERNS, pattern
-from semwire_node.instruments.photons import Acquisition
-from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.instruments.specimen import Specimen
-from semwire_node.materials.xray import Detector
 
-# Every element from carbon on has a line in this range, and common detectors cover it.
-MODEL_AXIS = EnergyAxis(0.22, 0.04, 245)
 _VALIDATION_FRACTIONS = (0.01, 0.04, 0.11)
 _VALIDATION_PIXELS = 150_000
 
@@ -60,20 +53,10 @@ class Examples(Task):
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        self._specimens = specimens = _load_specimens(config, folder)
+        self._specimens = specimens = load_specimens(config, folder)
         self._images = [unit_image(specimen.image) for specimen in specimens]
-        if len({image.shape[2] for image in self._images}) > 1:
-            raise InputError("bad_file", "the training maps differ in their number of image channels")
-        if any(not -0.5 <= image.min() <= image.max() <= 1.5 for image in self._images):
-            raise InputError("bad_file", "float images must run from 0 to 1; divide by the detector's full scale")
-        present = [{int(i): s.classes[i] for i in np.unique(s.labels) if i >= 0} for s in specimens]  # type: ignore[arg-type]
-        classes = list(dict.fromkeys(name for names in present for name in names.values()))
-        self._labels = []
-        for specimen, names in zip(specimens, present, strict=True):
-            renumbered = np.full(len(specimen.classes) + 1, -1)
-            renumbered[list(names)] = [classes.index(name) for name in names.values()]
-            self._labels.append(renumbered[specimen.labels])
-        channels = config.channels or _shared_channels(specimens)
+        classes, self._labels = shared_classes(specimens)
+        channels = config.channels or shared_channels(specimens)
         self._channel_maps = [match_channels(specimen.channels, channels) for specimen in specimens]
         self._splits = [max(1, int(s.shape[1] * (1 - config.training.held_out))) for s in specimens]
         grey = np.concatenate(
@@ -82,7 +65,7 @@ class Examples(Task):
         beams = {specimen.beam_kv for specimen in specimens}
         self.facts: DataFacts = DataFacts(
             channels=channels,
-            classes=tuple(classes),
+            classes=classes,
             beam_kv=beams.pop() if len(beams) == 1 else None,
             image_offset=tuple(grey.mean(axis=0, dtype=float).round(6)),
             image_scale=tuple((1 / np.maximum(grey.std(axis=0, dtype=float), 1e-4)).round(6)),
@@ -98,7 +81,7 @@ class Examples(Task):
         size = np.minimum(schedule.crop_px, room)
         corner = rng.integers(0, room - size + 1)
         # Even on a logarithmic scale, since a map gains as much from 1 to 2% as from 20 to 40%.
-        fraction = schedule.max_fraction * 10 ** rng.uniform(-2.5, 0) * (rng.random() > 0.01)
+        fraction = schedule.max_fraction * 10 ** rng.uniform(-schedule.fraction_decades, 0) * (rng.random() > 0.01)
         return self._example(index, corner, size, fraction, rng, augment=True)
 
     def validation(self) -> list[Example]:
@@ -132,7 +115,9 @@ class Examples(Task):
         graph = JointGraph(shape, self._config.graph)
         graph.scan((slice(0, shape[0]), slice(0, shape[1])))
         sum(graph.extend(yx.astype(np.int32)))
-        return Example(pixels.astype(np.float32), points, *graph.edges(), self._labels[index][window].ravel())
+        return Example(
+            pixels.astype(np.float32), points, *graph.edges(), self._labels[index][window].ravel().astype(int)
+        )
 
     def _augment(
         self, pixels: np.ndarray, points: np.ndarray, rng: np.random.Generator
@@ -147,31 +132,3 @@ class Examples(Task):
             points = rebin(edges + rng.normal(0, augment.calibration_kev), edges).apply(points)
             gain = ndimage.gaussian_filter1d(gain, 8) * 5
         return pixels, (points * np.exp(gain)).astype(np.float32)
-
-
-def _load_specimens(config: Config, folder: Path) -> list[Specimen]:
-    specimens = read_labelled_maps(config, folder)
-    if simulated := config.simulated:
-        rng = np.random.default_rng(config.seed)
-        for _ in range(simulated.specimens):
-            detector = Detector(rng.uniform(0.123, 0.145), rng.uniform(0.6, 1.5))
-            acquisition = Acquisition(
-                EnergyAxis(0.0, 0.02, 1000),
-                simulated.beam_kv,
-                simulated.counts,
-                rng.uniform(0, 0.3),
-                detector,
-            )
-            recipe = Recipe(tuple(map(str, rng.permutation(simulated.common))), simulated.rare)
-            # Seeds from 2**32 on are for training alone, so any small seed gives an unseen specimen.
-            seed = int(rng.integers(1 << 32, 1 << 62))
-            specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, acquisition))
-    return specimens
-
-
-def _shared_channels(specimens: list[Specimen]) -> Channels:
-    first = specimens[0].channels
-    if isinstance(first, EnergyAxis):
-        return MODEL_AXIS
-    named = [specimen.channels for specimen in specimens if not isinstance(specimen.channels, EnergyAxis)]
-    return tuple(name for name in first if all(name.casefold() in map(str.casefold, other) for other in named))

@@ -8,15 +8,20 @@ from torch_geometric.nn import GATConv
 
 
 class SpectrumEmbedding(nn.Module):
-    """Counts to a short vector. It sees each channel's share, so the dose changes only the noise."""
+    """Counts to a short vector. It sees each channel's share, so the dose changes only the noise.
 
-    def __init__(self, channels: int, size: int, counts: bool = True) -> None:
+    Given `value_scale`, it takes signed values instead, and compresses those that are much larger.
+    """
+
+    def __init__(self, channels: int, size: int, value_scale: float | None = None) -> None:
         super().__init__()
-        self.counts = counts
+        self.channels, self.value_scale = channels, value_scale
         self.layers = nn.Sequential(nn.Linear(channels, 96), nn.ReLU(), nn.Linear(96, size))
 
     def forward(self, spectra: Tensor) -> Tensor:
-        if self.counts:
+        if self.value_scale:
+            spectra = torch.asinh(spectra / self.value_scale)
+        else:
             # The root makes counting noise the same size in every channel.
             spectra = 4 * torch.sqrt(spectra / spectra.sum(dim=1, keepdim=True).clamp(min=1))
         return self.layers(spectra)

@@ -5,7 +5,9 @@ export function decode(buffer) {
   let at = 4 + new DataView(buffer).getUint32(0, true);
   const change = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, at - 4)));
   const count = change.blocks;
-  for (const [key, Type, length] of [
+  for (const [key, Type, length] of "final" in change ? [
+    ["lengths", Uint16Array, change.lengths], ["labels", Int16Array, change.labels], ["flags", Uint8Array, change.flags],
+  ] : [
     ["blocks", Int32Array, 2 * count], ["suggested", Int32Array, 2 * change.suggested],
     ["labels", Int16Array, count * AREA], ["confidence", Uint8Array, count * AREA], ["measured", Uint8Array, count * AREA],
   ]) {

@@ -1,8 +1,10 @@
 // The page: which run is followed, its stream of changes, and the figures around the map.
 import { $, api, percent, setOptions } from "./api.js";
+import { showDefects } from "./defects.js";
 import { Field, decode } from "./field.js";
 import { Phases } from "./phases.js";
 import { clearPlot, plotError } from "./plots.js";
+import { Strips } from "./strips.js";
 import { View } from "./view.js";
 
 const DOT_MAPPING = 1 / 9, SPECTRA_PER_S = 500, GAP = 8;
@@ -55,6 +57,7 @@ export const page = {
   },
 };
 const view = new View($("map"), $("scale"), page), phases = new Phases(page);
+export const strips = new Strips($("belt"), page);
 
 function follow(run) {
   socket?.close();
@@ -62,6 +65,7 @@ function follow(run) {
     Object.assign(page, { run, fields: new Map() });
     span = newest = view.marker = null;
     phases.reset();
+    strips.all.clear();
     view.fit(null);
   }
   const address = new URL(`api/changes?${new URLSearchParams({ run })}`, location.href.replace("http", "ws"));
@@ -72,9 +76,9 @@ function follow(run) {
       own.close();
       return page.attempt(() => Promise.reject(new Error(data)));
     }
-    const field = take(decode(data));
+    const change = decode(data), field = "final" in change ? strips.take(change) : take(change);
     await view.redraw();
-    dispatchEvent(new CustomEvent("drawn", { detail: { ...field.latest, bytes: data.byteLength } }));
+    dispatchEvent(new CustomEvent("drawn", { detail: { ...field?.latest, bytes: data.byteLength } }));
     if (own.readyState === WebSocket.OPEN) own.send("drawn");
   });
 }
@@ -99,9 +103,20 @@ function take(change) {
 }
 
 function showAlert() {
-  const failed = [...page.fields.values()].find((field) => field.latest.error);
+  const failed = [...page.fields.values(), ...strips.all.values()].find((field) => field.latest.error);
   const text = lost ?? (problem?.until > Date.now() ? problem.text : failed?.latest.error);
   Object.assign($("alert"), { hidden: !text, textContent: text ?? "" });
+}
+
+function showStrips() {
+  const { shown } = strips, most = (of) => Math.max(...shown.map((strip) => of(strip.latest)));
+  $("length").textContent = `${most((rows) => rows.final * rows.line_um / 1e6).toFixed(1)} m`;
+  $("lines").textContent = `line ${most((rows) => rows.final).toLocaleString()}`;
+  $("defect-count").textContent = shown.reduce((sum, strip) => sum + (strip.defects.at(-1)?.id ?? 0), 0).toLocaleString();
+  $("waiting").textContent = most((rows) => rows.lines - rows.final).toLocaleString();
+  $("belt-state").textContent = most((rows) => rows.stopped) ? "stopped" : most((rows) => rows.state === "open") ? "running" : "done";
+  $("empty").textContent = most((rows) => rows.lines) ? "" : "Waiting for the first lines.";
+  showDefects(shown);
 }
 
 function showFigures() {
@@ -114,13 +129,18 @@ function showFigures() {
   $("error").textContent = estimate ? percent(estimate.error) : "–";
   $("interval").textContent = estimate ? `95%: ${percent(estimate.low)} to ${percent(estimate.high)}` : "";
   $("error-field").textContent = shown ? `field ${shown.name}, against a full EDS map` : "";
-  $("report").disabled = !points || Boolean(lost) || Boolean($("report").ariaBusy);
-  setOptions($("fields"), [["", `All (${fields.length})`], ...fields.map((field) => [field.name, `${field.name} (${field.latest.state})`])]);
+  $("report").disabled = !(points || strips.all.size || sum((field) => field.latest.tiles)) || Boolean(lost) || Boolean($("report").ariaBusy);
+  const members = [...fields, ...strips.all.values()];
+  setOptions($("fields"), [["", `All (${members.length})`], ...members.map((field) => [field.name, `${field.name} (${field.latest.state})`])]);
   $("empty").textContent = lost && !fields.length ? "Start a worker with “semwire serve”. This page will find it."
     : page.run === null ? "No runs yet. Connect an instrument, or try “semwire replay FILE --endpoint URL --out DIR”."
     : !fields.length ? "This run has no fields yet. They appear as the instrument opens them."
     : !sum((field) => field.latest.tiles) ? "Waiting for the image."
-    : !points ? "The image is here. The map appears with the first EDS points." : "";
+    : !points && fields.every((field) => !field.areas.subarray(1).some(Boolean)) ? "The image is here. The map appears with the first EDS points." : "";
+  const onStrips = strips.all.has(strips.chosen) || (strips.all.size > 0 && !view.focus);
+  document.body.classList.toggle("strips", onStrips);
+  if (onStrips) showStrips();
+  else showDefects(shown ? [shown] : []);
   phases.update();
   showAlert();
 }
@@ -167,7 +187,10 @@ function restyle(event) {
 
 $("tools").oninput = restyle;
 $("fit").onclick = () => view.fit(view.focus);
-$("fields").onchange = () => view.fit(page.fields.get($("fields").value) ?? null);
+$("fields").onchange = () => {
+  strips.chosen = $("fields").value;
+  view.fit(page.fields.get($("fields").value) ?? null);
+};
 $("runs").onchange = () => {
   userChoseRun = true;
   follow($("runs").value);

@@ -1,7 +1,7 @@
 """The class-free bundle fitted to one run. The run's fields share its phases and its offset."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -52,6 +52,11 @@ class ClassFreeModel:
 
     def check_tile(self, image: np.ndarray) -> None:
         """Any image will do: its channels are averaged and its scale is estimated."""
+
+    def for_strips(self) -> NoReturn:
+        raise InputError(
+            "model_mismatch", "the default model maps fields only; for strips, serve with --model timber or your own"
+        )
 
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> ClassFreeSegmenter:
         return ClassFreeSegmenter(self, inputs, patches)

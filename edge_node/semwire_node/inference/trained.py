@@ -1,0 +1,128 @@
+"""A trained bundle, fitted to one run's channels, and its work on a field."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from semwire import limits
+from semwire.errors import InputError
+from semwire.messages import Phase, StartRun
+from semwire_node.arrays import Work
+from semwire_node.channels import ChannelMap, match_channels
+from semwire_node.graph.joint import GraphSettings, JointGraph
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.canvas import Canvas
+from semwire_node.inference.gat import GatSegmenter
+from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.model import Patch
+
+# One call of the light U-Net then takes a few milliseconds, so other work does not wait long.
+_TILE_PX = 512
+
+
+class TrainedModel:
+    def __init__(self, bundle: Bundle, start: StartRun) -> None:
+        self.bundle = bundle
+        self.network = network = bundle.manifest.trained
+        self.takes_points = bool(network.layers and (len(start.channels) or not network.unet))
+        self.channels = ChannelMap.identity(len(start.channels))
+        self.classes = {i: Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes)}
+        self.notes: tuple[str, ...] = ()
+        if start.offset and any(start.offset):
+            raise InputError("model_mismatch", "a trained model takes no offset; add it to the positions you send")
+        if self.takes_points:
+            if start.kind != network.kind and len(start.channels):
+                raise InputError("model_mismatch", f"the run has {start.kind} but the model needs {network.kind}")
+            self.channels = match_channels(start.channels, network.channels)
+        elif len(start.channels):
+            self.notes = (f"model {bundle.manifest.name} looks at the image alone; points are stored, but not used",)
+        if start.beam_kv and network.beam_kv and abs(start.beam_kv - network.beam_kv) > 0.1 * network.beam_kv:
+            self.notes = (
+                f"run {start.run} uses {start.beam_kv:g} kV but the model was trained at {network.beam_kv:g} kV; "
+                "line ratios differ, so labels may be wrong",
+            )
+
+    @property
+    def _is_coarse(self) -> bool:
+        return bool(self.network.unet or self.network.relief_px or self.bundle.manifest.graph.graph_stride > 1)
+
+    def bytes_needed(self, pixels: int, points: int) -> int:
+        graph = self.bundle.manifest.graph
+        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
+        per_pixel, per_point = (sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
+        cells = pixels // graph.graph_stride**2
+        logits = 4 * len(self.classes) * pixels // (self.network.unet.scale if self.network.unet else 1) ** 2
+        stored = (2200 if self.network.kind == "counts" else 200) * points * self.takes_points
+        attention = (per_pixel + 4 * graph.k) * cells + 2 * per_point * min(points, cells)
+        return 90 * pixels + logits * self._is_coarse + attention + stored
+
+    def reference(self, key: int) -> np.ndarray | None:
+        return None
+
+    def state(self) -> Any:
+        return None
+
+    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
+        if state is not None or classes != self.classes:
+            raise InputError("model_mismatch", "the run has other classes")
+
+    def check_tile(self, image: np.ndarray) -> None:
+        if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
+            raise InputError("model_mismatch", f"the image has {have} channels but the model needs {want}")
+        if image.dtype.kind == "f" and not -0.5 <= image.min() <= image.max() <= 1.5:
+            raise InputError(
+                "model_mismatch",
+                f"the image spans {image.min():g} to {image.max():g} but a trained model reads float32 pixels as "
+                "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
+            )
+
+    def for_strips(self) -> tuple["TrainedModel", int]:
+        manifest = self.bundle.manifest
+        halo = manifest.halo_px(self.takes_points)
+        if self.takes_points and self.network.kind != "values":
+            raise InputError("model_mismatch", f"model {manifest.name} needs counts, and a strip's profiles are values")
+        if halo is None or halo + manifest.unit_px > limits.HALO_LINES:
+            raise InputError(
+                "model_mismatch",
+                f"model {manifest.name} looks further than {limits.HALO_LINES} lines, so no row of a strip would be "
+                "final; train it with a graph.reach_px",
+            )
+        return self, halo
+
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter | CanvasSegmenter":
+        return (CanvasSegmenter if self._is_coarse else GatSegmenter)(self.bundle, self.channels, inputs, patches)
+
+
+class CanvasSegmenter:
+    def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
+        self.offset = (0, 0)
+        self.refresh: Work | None = None
+        self.class_ids = range(len(bundle.manifest.trained.classes))
+        self.graph = JointGraph(inputs.shape, GraphSettings())
+        """At the image's own scale, for the sampler."""
+        self.canvas = Canvas(bundle, inputs.shape, _TILE_PX)
+        self._channels, self._inputs, self._patches = channels, inputs, patches
+        self._blank = np.zeros((0, 0, len(bundle.manifest.trained.image_scale)), np.float32)
+
+    def update(self, batch: Batch, closing: bool) -> Work:
+        inputs, scanned = self._inputs, self.graph.scanned.reshape(self.graph.shape)
+        for window in batch.windows:
+            scanned[window] = True
+        yield from self.graph.extend(batch.yx)
+        self.graph.clean()
+        if len(batch.points):
+            self.canvas.take_points(inputs, self._channels)
+        for window in (yield from self.canvas.update(inputs.image if inputs.image.size else self._blank, batch)):
+            (labels, confidence), shown = self.canvas.classify(window), scanned[window]
+            self._patches.append(
+                Patch(self.graph.numbers(window)[shown], labels[shown], confidence[shown] / np.float32(255))
+            )
+            yield labels.size // 8
+
+    def own_label(self, point: int) -> int:
+        y, x = self.graph.yx[point].tolist()
+        return int(self.canvas.classify((slice(y, y + 1), slice(x, x + 1)))[0][0, 0])
+
+    def finish(self) -> None:
+        """Fields of a trained model leave nothing to each other."""

@@ -1,0 +1,1 @@
+"""Refinement of a finished map: better labels, and regions and objects made of its pixels."""

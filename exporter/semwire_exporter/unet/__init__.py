@@ -1,0 +1,1 @@
+"""U-Nets, alone or before or after the graph."""

@@ -1,0 +1,168 @@
+"""From a U-Net, alone or with a graph, to a bundle that has been checked against it."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from semwire.errors import InputError
+from semwire_exporter.gat.blocks import gat_blocks, read_layers
+from semwire_exporter.onnx_files import (
+    check_difference,
+    class_entries,
+    export_module,
+    open_block,
+    read_onnx,
+    write_bundle,
+)
+from semwire_exporter.unet.arrangement import Arrangement, CellGraph
+from semwire_exporter.unet.precision import Trade, narrow
+from semwire_exporter.unet.tiling import find_tiling
+from semwire_node.channels import ChannelMap
+from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.canvas import Canvas
+from semwire_node.inference.cells import Cells
+from semwire_node.inference.inputs import FieldInputs
+from semwire_node.inference.manifest import Manifest
+
+Reference = Callable[[Tensor, CellGraph | None], Tensor]
+"""From a scaled image and its graph to logits, at any scale."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    difference: float
+    """The largest difference of the float32 bundle's outputs from the source's."""
+    trade: Trade | None = None
+
+
+def convert_unet(
+    unet: nn.Module | str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    classes: Sequence[str],
+    image_offset: Sequence[float] = (0.0,),
+    image_scale: Sequence[float] = (1.0,),
+    name: str | None = None,
+    precision: str = "float32",
+    samples: np.ndarray | None = None,
+    trained_on: str = "",
+) -> Converted:
+    """Write a torch module or an ONNX file, from (1, channels, h, w) scaled pixels to logits, as a bundle.
+
+    Another `precision` needs `samples`: (n, channels, h, w) of typical input.
+    """
+    channels = len(image_scale)
+    module = copy.deepcopy(unet).cpu().eval() if isinstance(unet, nn.Module) else None
+    block = export_unet(module, channels) if module else read_onnx(Path(str(unet)))
+
+    def reference(image: Tensor, graph: CellGraph | None) -> Tensor:
+        return module(image) if module else torch.from_numpy(open_block(block)(image.numpy())[0])
+
+    network = {"classes": class_entries(classes), "image_offset": image_offset, "image_scale": image_scale, "layers": 0}
+    described = {"name": name or Path(out).name, "trained_on": trained_on, "network": network}
+    return _write(Path(out), described, {"unet": block}, "before", channels, reference, precision, samples)
+
+
+def convert_arrangement(
+    model: Arrangement,
+    out: Path,
+    described: Mapping[str, Any],
+    precision: str = "float32",
+    samples: np.ndarray | None = None,
+) -> Converted:
+    """`described` is the manifest, but for what is read off the model."""
+    model, channels = model.cpu().eval(), len(described["network"]["image_scale"])
+    blocks, layers, after = {}, [], model.place == "after"
+    if model.place != "alone":
+        layers, embedded = read_layers(list(model.layers)), model.embedding.channels
+        blocks = gat_blocks(layers, channels if after else model.given, described["graph"].k)
+        blocks["embedding"] = export_module(model.embedding, torch.ones(3, embedded))
+    channels += model.given if after else 0
+    blocks["unet"] = export_unet(model.unet, channels)
+    if after and precision != "float32":
+        raise InputError("bad_value", "a U-Net after the graph is converted in float32 only")
+
+    def reference(image: Tensor, graph: CellGraph | None) -> Tensor:
+        return model.logits(image, [graph])
+
+    described = {**described, "network": described["network"] | {"layers": len(layers)}}
+    return _write(out, described, blocks, "after" if after else "before", channels, reference, precision, samples)
+
+
+def export_unet(unet: nn.Module, channels: int) -> onnx.ModelProto:
+    try:
+        return export_module(unet, torch.zeros(1, channels, 256, 384), dynamic=[(2, 3)])
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            "unsupported_layer", f"the U-Net does not export for {channels} image channels: {cause}"
+        ) from None
+
+
+def _write(
+    out: Path,
+    described: Mapping[str, Any],
+    blocks: dict[str, onnx.ModelProto],
+    place: str,
+    channels: int,
+    reference: Reference,
+    precision: str,
+    samples: np.ndarray | None,
+) -> Converted:
+    unet, trade, narrowed = find_tiling(blocks["unet"], channels) | {"place": place}, None, None
+    outputs = open_block(blocks["unet"])(np.zeros((1, channels, 256, 256), np.float32))[0].shape[1]
+    if outputs != (classes := len(described["network"]["classes"])) or classes < 2:
+        raise InputError(
+            "bad_shape", f"the U-Net gives {outputs} logits for {classes} classes; it needs one each, for two or more"
+        )
+    if precision != "float32":
+        if precision not in ("int8", "float16") or samples is None or len(samples) < 2:
+            raise InputError("bad_value", "precision is float32 or, given two or more samples, int8 or float16")
+        narrowed, trade = narrow(blocks["unet"], precision, np.asarray(samples, np.float32))
+    used = trade.precision if trade and trade.is_worth_it else "float32"
+    network = described["network"] | {"type": "unet", "unet": unet | {"precision": used}}
+    manifest = Manifest.parse({**described, "network": network}, "convert")
+    replacing = {"unet": narrowed} if narrowed and used != "float32" else {}
+    return Converted(
+        write_bundle(out, manifest, blocks, lambda bundle: _difference(bundle, reference), replacing), trade
+    )
+
+
+@torch.no_grad()
+def _difference(bundle: Bundle, reference: Reference) -> float:
+    """Stream an image in tiles, and its points in batches, through the node's own code."""
+    manifest, network, rng = bundle.manifest, bundle.manifest.trained, np.random.default_rng(0)
+    assert network.unet is not None
+    unit, count = manifest.unit_px, len(network.channels)
+    shape = height, width = 4 * unit, (5 * network.unet.halo_px // unit + 4) * unit
+    image = rng.random((*shape, len(network.image_scale)), np.float32)
+    streamed, whole = (FieldInputs(shape, network.kind, count) for _ in range(2))
+    canvas, channels = Canvas(bundle, shape, unit), ChannelMap.identity(count)
+    canvas.take_points(streamed, channels)
+    for left, points in ((0, 2), (width // 2, height * width // 200)):
+        streamed.add_tile((0, left), image[:, left : left + width // 2])
+        yx = rng.integers(0, shape, (points, 2), np.int32)
+        data = (
+            rng.poisson(9, (points, count)).astype(np.uint16)
+            if network.kind == "counts"
+            else rng.normal(0, 1, (points, count))
+        )
+        for inputs in (streamed, whole) if network.layers else ():
+            inputs.add_points(yx, data)
+        sum(canvas.update(streamed.image, streamed.take_batch()))
+    stride, graph = manifest.graph.graph_stride, None
+    if network.layers:
+        cells = Cells(whole, channels, (height // stride, width // stride), stride, network.relief_px)
+        graph = CellGraph.of(whole, cells, manifest.graph)
+    pixels = ((streamed.image - network.image_offset) * network.image_scale).astype(np.float32)
+    expected = interpolate(reference(torch.from_numpy(pixels).permute(2, 0, 1)[None], graph), shape, mode="bilinear")
+    return check_difference(canvas.logits(), expected[0].numpy(), 1e-4)

@@ -1,0 +1,83 @@
+"""A U-Net in 8-bit integers or half precision, with what that gains and costs on this machine."""
+
+import logging
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from semwire_exporter.onnx_files import open_block
+
+
+@dataclass(frozen=True)
+class Trade:
+    precision: str
+    speed: float
+    """Against float32."""
+    changed: float
+    """The share of pixels that get another label."""
+    overlap: float
+    """The IoU with float32's result, of the pixels that are not of the first class."""
+
+    @property
+    def is_worth_it(self) -> bool:
+        return self.speed > 1.1
+
+    def __str__(self) -> str:
+        return (
+            f"{self.precision} runs {self.speed:.2f} times as fast as float32 here, and changes {self.changed:.3%} of "
+            f"labels (IoU {self.overlap:.3f} with float32)" + ("" if self.is_worth_it else "; float32 is kept")
+        )
+
+
+class _Samples(quantization.CalibrationDataReader):
+    def __init__(self, name: str, samples: np.ndarray) -> None:
+        self._feeds = ({name: sample[None]} for sample in samples)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
+
+
+def narrow(model: onnx.ModelProto, precision: str, samples: np.ndarray) -> tuple[onnx.ModelProto, Trade]:
+    """Half of the (n, channels, h, w) `samples` set the integers' ranges, and the rest measure the cost."""
+    narrowed = _as_integers(model, samples[::2]) if precision == "int8" else _as_halves(model)
+    seconds, labels = [], []
+    for block in map(open_block, (model, narrowed)):
+        labels.append(np.concatenate([block(sample[None])[0].argmax(axis=1) for sample in samples[1::2]]))
+        image, timings = np.tile(samples[:1], (2, 2)), []
+        for _ in range(5):
+            start = time.perf_counter()
+            block(image)
+            timings.append(time.perf_counter() - start)
+        seconds.append(min(timings))
+    same, either = labels[0] == labels[1], (labels[0] > 0) | (labels[1] > 0)
+    overlap = float(same[either].mean()) if either.any() else 1.0
+    return narrowed, Trade(precision, seconds[0] / seconds[1], float(1 - same.mean()), overlap)
+
+
+def _as_halves(model: onnx.ModelProto) -> onnx.ModelProto:
+    return convert_float_to_float16(onnx.load_from_string(model.SerializeToString()), keep_io_types=True)
+
+
+def _as_integers(model: onnx.ModelProto, samples: np.ndarray) -> onnx.ModelProto:
+    logging.disable(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            source, out = Path(folder, "float.onnx"), Path(folder, "int.onnx")
+            onnx.save(model, source)
+            quantization.quantize_static(
+                source,
+                out,
+                _Samples(model.graph.input[0].name, samples),
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,  # processors without VNNI overflow on weights of a full 8 bits
+            )
+            return onnx.load(out)
+    finally:
+        logging.disable(logging.NOTSET)
