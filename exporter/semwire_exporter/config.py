@@ -103,6 +103,8 @@ class Config(Settings):
             raise ValueError("[[images]] and [timber] need a U-Net; set model.type to 'unet'")
         if self.images and len(self.classes) < 2:
             raise ValueError("[[images]] needs [classes], with each class's mask values, such as Knot = [1, 2]")
+        if self.model.type != "unet" and (self.graph.graph_stride > 1 or self.model.relief_px):
+            raise ValueError("graph_stride and relief_px are trained beside a U-Net; set model.type to 'unet'")
         if self.unet.imagenet and self.unet.encoder != "vgg16":
             raise ValueError("unet.imagenet needs unet.encoder = 'vgg16'")
         if self.model.type == "class-free" and self.graph.k < 2:

@@ -82,7 +82,7 @@ def scan(worker, name, lines, *, heights=False, faces=1, width=WIDTH, watch=None
 
 def torch_unet(bundle):
     """The shipped U-Net's weights in torch, with its batch norms folded in as they are in the bundle."""
-    graph, unet = onnx.load(bundle.path / "unet.onnx").graph, LightUNet(3, 2, (16, 32, 64), 4).eval()
+    graph, unet = onnx.load(bundle.path / "unet.onnx").graph, LightUNet(3, 2, (16, 48, 128), 4).eval()
     held = {each.name: onnx.numpy_helper.to_array(each).astype(np.float32) for each in graph.initializer}
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in held:

@@ -5,6 +5,7 @@ a square and reaches a halo past what is kept of it, so the result is that of on
 """
 
 from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -137,7 +138,9 @@ class Canvas:
         if self._attention is None:
             self._seen = np.zeros((*cells.shape, len(self._logits) if before else len(self._network.image_scale)), "f4")
             seen = self._seen.reshape(self._given.reached.size, -1)
-            self._attention = Attention(self._bundle, cells.shape, seen.__getitem__, cells.read, self._given)
+            self._attention = Attention(
+                self._bundle, cells.shape, seen.__getitem__, cells.read, partial(self._given.take, cells)
+            )
             # The U-Net has not run where no tile came near, and must: the graph looks there too.
             self._changed[:] = True
             if before:
@@ -161,10 +164,10 @@ class _GraphOutput:
 
     def __init__(self, channels: int, shape: tuple[int, int]) -> None:
         self.values = np.zeros((channels, *shape), np.float32)
-        """0 where no point is within reach."""
+        """0 where no trusted point is within reach."""
         self.reached, self.changed = np.zeros(shape, bool), np.zeros(shape, bool)
 
-    def __call__(self, graph: JointGraph, cells: np.ndarray, outputs: list[np.ndarray]) -> None:
-        self.reached.flat[cells] = reached = graph.nearest.points[cells, 0] >= 0
+    def take(self, points: Cells, graph: JointGraph, cells: np.ndarray, outputs: list[np.ndarray]) -> None:
+        self.reached.flat[cells] = reached = points.trusted(graph.nearest.points[cells, 0])
         self.values.reshape(len(self.values), -1)[:, cells] = outputs[2] * reached
         self.changed.flat[cells] = True

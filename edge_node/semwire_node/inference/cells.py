@@ -7,12 +7,16 @@ from semwire_node.arrays import grown, kernel
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.inputs import Batch, FieldInputs, Values
 
+# Of the mean relief. Independent noise has a roughness of about 0.95 of it.
+_ROUGHEST = 0.7
+
 
 class Cells:
     """A cell with points is one point: counts add up and values are averaged.
 
     With `relief_px`, values give way to their relief (the value less the mean within that distance) and its
-    roughness. A log's girth or a board's thickness then plays no part.
+    roughness. A log's girth or a board's thickness then plays no part. Where neighbouring cells have no
+    relief in common, the values are noise, and are not `trusted`.
     """
 
     def __init__(
@@ -24,7 +28,7 @@ class Cells:
         self._number = np.full(self.shape, -1, np.int32)
         self._yx, self._count = np.zeros((0, 2), np.int32), 0
         self._means = np.zeros((*self.shape, channels.size if relief_px else 0))
-        self._relief = self._means
+        self._relief, self._trusted = self._means, np.ones(self.shape, bool)
 
     def pool(self, batch: Batch) -> Batch:
         """The batch in cells, without its tiles."""
@@ -37,13 +41,17 @@ class Cells:
         self._number[tuple(fresh.T)] = np.arange(first_new, self._count)
         if self._radius and len(batch.points):
             self._means[touched] = self._pooled(self._number[touched])
-            self._relief = _relief(self._means, self._number >= 0, self._radius)
-            touched = ndimage.maximum_filter(touched, 2 * self._radius + 3) & (self._number >= 0)
+            self._relief, self._trusted = _relief(self._means, self._number >= 0, self._radius)
+            touched = ndimage.maximum_filter(touched, 4 * self._radius + 1) & (self._number >= 0)
         return Batch([], self._number[touched], self._yx[: self._count], first_new)
 
     def read(self, cells: np.ndarray) -> np.ndarray:
         """What the embedding takes for these cells."""
         return (self._relief[tuple(self._yx[cells].T)] if self._radius else self._pooled(cells)).astype(np.float32)
+
+    def trusted(self, cells: np.ndarray) -> np.ndarray:
+        """False also for -1."""
+        return (cells >= 0) & self._trusted[tuple(self._yx[cells.clip(0)].T)] if self._count else cells >= 0
 
     def _pooled(self, cells: np.ndarray) -> np.ndarray:
         starts, points = _members(self._inputs.point_at, self._yx[cells], self._stride)
@@ -51,7 +59,7 @@ class Cells:
         return sums / np.diff(starts)[:, None] if isinstance(self._inputs.data, Values) else sums
 
 
-def _relief(means: np.ndarray, measured: np.ndarray, radius: int) -> np.ndarray:
+def _relief(means: np.ndarray, measured: np.ndarray, radius: int) -> tuple[np.ndarray, np.ndarray]:
     weights = measured[..., None].astype(float)
 
     def around(values: np.ndarray, radius: int) -> np.ndarray:
@@ -59,8 +67,9 @@ def _relief(means: np.ndarray, measured: np.ndarray, radius: int) -> np.ndarray:
         total, share = (ndimage.uniform_filter(each, size, mode="constant") for each in (values * weights, weights))
         return total / np.maximum(share, 1e-9)
 
-    roughness = around(np.abs(means - around(means, 1)), radius)
-    return np.concatenate([means - around(means, radius), roughness], axis=2)
+    relief, roughness = means - around(means, radius), around(np.abs(means - around(means, 1)), radius)
+    smooth = roughness + 1e-9 < _ROUGHEST * around(np.abs(relief), radius)
+    return np.concatenate([relief, roughness], axis=2), smooth.any(axis=2)
 
 
 @kernel

@@ -127,6 +127,6 @@ class Manifest(Settings):
                 return None
             # A hop for each layer, one for what decides the edges, and a cell for enlarging.
             graph = ((network.layers + 1) * max(1, int(reach)) + 1) * cell
-            relief = network.relief_px and network.relief_px + 2 * cell
+            relief = 2 * -(-network.relief_px // cell) * cell
             halo = graph + (halo + relief if network.unet and network.unet.place == "after" else max(halo, relief))
         return -(-halo // self.unit_px) * self.unit_px

@@ -94,7 +94,7 @@ class Journal:
                 "bad_file", f"{self.path} has format version {version} but this semwire reads {FORMAT_VERSION}"
             )
         self._db.executescript(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = OFF; BEGIN EXCLUSIVE; COMMIT;"
         )
         if not version:

@@ -25,14 +25,14 @@ class CellGraph:
     edges: np.ndarray
     lengths: np.ndarray
     reached: np.ndarray
-    """Which cells have a point within reach. Elsewhere the graph's output counts as 0."""
+    """Which cells have a trusted point within reach. Elsewhere the graph's output counts as 0."""
 
     @classmethod
     def of(cls, inputs: FieldInputs, cells: Cells, settings: GraphSettings) -> "CellGraph":
         batch, graph = cells.pool(inputs.take_batch()), JointGraph(cells.shape, settings.in_cells)
         graph.scan((slice(0, cells.shape[0]), slice(0, cells.shape[1])))
         sum(graph.extend(batch.yx))
-        return cls(cells.read(np.arange(len(batch.yx))), *graph.edges(), graph.nearest.points[:, 0] >= 0)
+        return cls(cells.read(np.arange(len(batch.yx))), *graph.edges(), cells.trusted(graph.nearest.points[:, 0]))
 
 
 @dataclass(frozen=True)
