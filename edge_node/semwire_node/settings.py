@@ -26,8 +26,11 @@ class Settings(BaseModel):
 
     @classmethod
     def from_toml(cls, path: Path) -> Self:
-        try:
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise InputError("bad_settings", f"{path} is not TOML in UTF-8: {error}") from None
-        return cls.parse(values, path)
+        return cls.parse(read_toml(path), path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError("bad_settings", f"{path} is not TOML in UTF-8: {error}") from None

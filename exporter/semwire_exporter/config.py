@@ -1,12 +1,12 @@
 """The training file. docs/training.md explains each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from semwire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
-from semwire_node.inference.manifest import DefectRule
+from semwire_node.inference.manifest import DefectRule, Fusion
 from semwire_node.instruments.simulator import Recipe
 from semwire_node.settings import Settings
 
@@ -14,7 +14,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ModelSize(Settings):
-    type: Literal["gat", "class-free", "gain", "unet"] = "gat"
+    type: Literal["gat", "class-free", "gain", "unet", "edges", "regions"] = "gat"
     layers: PositiveInt = 3
     channels: PositiveInt = 16
     heads: PositiveInt = 2
@@ -24,10 +24,16 @@ class ModelSize(Settings):
 
 class UNetSize(Settings):
     place: Literal["alone", "before", "after"] = "alone"
-    encoder: Literal["light", "vgg16"] = "light"
+    encoder: Literal["light", "coarse-to-fine", "vgg16"] = "light"
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = (16, 32, 64)
     scale: Literal[1, 2, 4] = 2
     imagenet: str | None = None
+
+
+class RegionTraining(Settings):
+    refines: str = ""
+    maps: PositiveInt = 200
+    fusion: Fusion = "concatenation"
 
 
 class Schedule(Settings):
@@ -37,6 +43,7 @@ class Schedule(Settings):
     learning_rate: PositiveFloat = 0.006
     max_fraction: Share = 0.7
     fraction_decades: NonNegativeFloat = 2.5
+    topology_weight: NonNegativeFloat = 10.0
     class_weighting: Annotated[float, Field(ge=0, le=1)] = 0.5
     held_out: Share = 0.15
     validate_every: PositiveInt = 250
@@ -64,7 +71,7 @@ class ImageFolder(Settings):
     folder: str
 
 
-class Timber(Settings):
+class Count(Settings):
     specimens: PositiveInt = 50
 
 
@@ -84,6 +91,7 @@ class Config(Settings):
     channels: Channels | None = None
     model: ModelSize = ModelSize()
     unet: UNetSize = UNetSize()
+    regions: RegionTraining = RegionTraining()
     graph: GraphSettings = GraphSettings()
     training: Schedule = Schedule()
     augment: Augment = Augment()
@@ -92,16 +100,28 @@ class Config(Settings):
     classes: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     """For each class, its values in the masks of `images`."""
     simulated: Simulated | None = None
-    timber: Timber | None = None
+    timber: Count | None = None
+    grains: Count | None = None
+    stages: tuple[dict[str, Any], ...] = ()
     defects: DefectRule = DefectRule()
 
     @model_validator(mode="after")
     def _check(self) -> "Config":
-        if not (self.maps or self.simulated or self.images or self.timber):
+        if not (self.maps or self.simulated or self.images or self.timber or self.grains):
             raise ValueError("there is nothing to train on; add [[maps]], [[images]], [simulated] or [timber]")
         if self.model.type in ("gat", "class-free", "gain") and (self.images or self.timber):
             raise ValueError("[[images]] and [timber] need a U-Net; set model.type to 'unet'")
-        if self.images and len(self.classes) < 2:
+        if self.model.type == "edges":
+            if self.maps or self.simulated or self.timber or self.classes or self.unet.encoder == "light":
+                raise ValueError(
+                    "edges learn from [[images]] of numbered regions or from [grains], with no [classes], "
+                    "and need unet.encoder = 'coarse-to-fine' or 'vgg16'"
+                )
+        elif self.grains:
+            raise ValueError("[grains] is for model.type = 'edges'")
+        elif self.model.type == "regions" and not self.regions.refines:
+            raise ValueError("regions.refines must name the bundle whose maps are to be corrected")
+        elif self.images and len(self.classes) < 2:
             raise ValueError("[[images]] needs [classes], with each class's mask values, such as Knot = [1, 2]")
         if self.model.type != "unet" and (self.graph.graph_stride > 1 or self.model.relief_px):
             raise ValueError("graph_stride and relief_px are trained beside a U-Net; set model.type to 'unet'")

@@ -11,6 +11,7 @@ from semwire_exporter.classfree.convert import convert_class_free
 from semwire_exporter.gat import examples
 from semwire_exporter.gat.convert import convert_gat
 from semwire_exporter.onnx_files import class_entries
+from semwire_exporter.regions import task as regions
 from semwire_exporter.sources import describe_sources
 from semwire_exporter.unet.arrangement import Arrangement
 from semwire_exporter.unet.convert import Converted, convert_arrangement
@@ -22,7 +23,7 @@ def convert_checkpoint(
     """Write the best weights of a training run as a bundle, checked against torch."""
     saved = read_checkpoint(Path(checkpoint))
     config, data = saved.config, saved.data
-    if config.model.type != "unet" or data is None:
+    if config.model.type not in ("unet", "edges") or data is None:
         if precision != "float32":
             raise InputError(
                 "bad_value", f"{precision} is for U-Nets, and {checkpoint} holds a {config.model.type} model"
@@ -38,7 +39,13 @@ def convert_checkpoint(
         "relief_px": config.model.relief_px,
         "defects": config.defects,
     }
-    described = {"name": config.name, "trained_on": describe_sources(config), "graph": config.graph, "network": network}
+    described = {
+        "name": config.name,
+        "trained_on": describe_sources(config),
+        "graph": config.graph,
+        "stages": config.stages,
+        "network": network,
+    }
     return convert_arrangement(model, Path(out), described, precision, saved.samples.numpy())
 
 
@@ -52,6 +59,10 @@ def _convert_graph(saved: Checkpoint, out: str | PathLike[str]) -> float:
         class_free = episodes.Network()
         class_free.load_state_dict(saved.best_weights)
         return convert_class_free(class_free, Path(out), config.name, config.graph, trained_on)
+    if config.model.type == "regions":
+        views = regions.Network(config, len(data.classes))
+        views.load_state_dict(saved.best_weights)
+        return regions.convert_regions(views, Path(out), config, data.classes, trained_on)
     network = examples.Network(config, data)
     network.load_state_dict(saved.best_weights)
     return convert_gat(
@@ -60,6 +71,7 @@ def _convert_graph(saved: Checkpoint, out: str | PathLike[str]) -> float:
         out,
         name=config.name,
         graph=config.graph,
+        stages=config.stages,
         trained_on=trained_on,
         **{key: value for key, value in data if key != "value_scale"},
     )

@@ -9,6 +9,7 @@ from scipy import ndimage
 from semwire.errors import InputError
 from semwire.messages import Channels, EnergyAxis
 from semwire_exporter.config import Config
+from semwire_node.instruments.grains import simulate_grains
 from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import read_labelled
@@ -35,7 +36,9 @@ def read_labelled_maps(config: Config, folder: Path) -> list[Specimen]:
 
 def describe_sources(config: Config) -> str:
     names = [Path(entry.file).stem for entry in config.maps] + [Path(entry.folder).name for entry in config.images]
-    names += ["simulated specimens"] * bool(config.simulated) + ["simulated timber"] * bool(config.timber)
+    names += ["simulated specimens"] * bool(config.simulated or config.grains) + ["simulated timber"] * bool(
+        config.timber
+    )
     return ", ".join(names) + (f"; {config.credit}" if config.credit else "")
 
 
@@ -57,9 +60,11 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
             seed = int(rng.integers(1 << 32, 1 << 62))
             specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, acquisition))
     for entry in config.images:
-        specimens += read_labelled(folder / entry.folder, config.classes)
+        specimens += read_labelled(folder / entry.folder, config.classes or None)
     for number in range(config.timber.specimens if config.timber else 0):
         specimens.append(simulate_timber((config.seed + 1 << 32) + number, (384, 512), log=number % 4 != 3))
+    for number in range(config.grains.specimens if config.grains else 0):
+        specimens.append(simulate_grains((config.seed + 1 << 32) + number))
     if len({specimen.image[0, 0].size for specimen in specimens}) > 1:
         raise InputError("bad_file", "the training images differ in their number of channels")
     if any(
@@ -67,6 +72,15 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
     ):
         raise InputError("bad_file", "float images must run from 0 to 1; divide by the detector's full scale")
     return specimens
+
+
+def split_specimens(specimens: list[Specimen], held_out: float) -> tuple[np.ndarray, np.ndarray]:
+    """The indices to train on, and evenly spaced others that choose the best weights."""
+    if (total := len(specimens)) < 2:
+        raise InputError("bad_file", "this model needs at least two images or maps, for one is held out")
+    count = min(total - 1, max(1, round(held_out * total)))
+    chosen = ((np.arange(count) + 0.5) * total / count).astype(int)
+    return np.setdiff1d(np.arange(total), chosen), chosen
 
 
 def shared_classes(specimens: list[Specimen]) -> tuple[tuple[str, ...], list[np.ndarray]]:

@@ -16,7 +16,9 @@ from semwire_exporter.classfree.episodes import Episodes
 from semwire_exporter.config import Config
 from semwire_exporter.gain import Probes
 from semwire_exporter.gat.examples import Examples
+from semwire_exporter.regions.task import RegionTask
 from semwire_exporter.task import Task
+from semwire_exporter.unet.edges import EdgeTask
 from semwire_exporter.unet.patches import PatchTask
 
 _TASKS: dict[str, Callable[[Config, Path], Task]] = {
@@ -24,6 +26,8 @@ _TASKS: dict[str, Callable[[Config, Path], Task]] = {
     "class-free": Episodes,
     "gain": Probes,
     "unet": PatchTask,
+    "edges": EdgeTask,
+    "regions": RegionTask,
 }
 
 

@@ -1,7 +1,7 @@
 """Callers' arguments as the plain values that messages hold."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,3 +49,17 @@ def as_channels(channels: EnergyAxis | Sequence[str]) -> Channels:
     if isinstance(channels, str) or not np.iterable(channels) or not all(isinstance(c, str) for c in channels):
         raise InputError("bad_channels", "channels must be an EnergyAxis or a list of names, like ['Na', 'Mg']")
     return tuple(map(str, channels))
+
+
+def as_stages(stages: Sequence[str | Mapping[str, Any]]) -> tuple[dict[str, Any], ...]:
+    def plain(value: Any) -> Any:
+        array = as_array("a stage's setting", value)
+        if array.ndim > 1 or array.dtype.kind not in "biufU":
+            raise InputError(
+                "bad_value", f"{value!r:.60} is no stage's setting; those are numbers, text or lists of them"
+            )
+        return array.tolist()
+
+    given = [stages] if isinstance(stages, str | Mapping) else stages
+    specs = (each if isinstance(each, Mapping) else {"type": each} for each in given)
+    return tuple({str(key): plain(value) for key, value in spec.items()} for spec in specs)

@@ -24,6 +24,8 @@ class Flag(enum.IntFlag):
     """No laser profile lies near, so the image alone decided."""
     LATE = 8
     """The row was finished after the strip's deadline."""
+    CUT = 16
+    """Of a standing object: it goes on above the greatest height that was looked at."""
 
     def __str__(self) -> str:
         return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self)

@@ -2,17 +2,18 @@
 
 import operator
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from semwire import checks, limits
 from semwire.acquisition import Acquisition, StopRule, acquire, short_path
-from semwire.arguments import as_array, as_pair
+from semwire.arguments import as_array, as_pair, as_stages
 from semwire.codec import decode_request
-from semwire.errors import InputError
+from semwire.errors import InputError, WorkerError
 from semwire.messages import (
     AUDIT_SHARE,
     EXPIRE_S,
@@ -22,6 +23,7 @@ from semwire.messages import (
     GetInputs,
     GetResult,
     OpenField,
+    Refine,
     SetMask,
     StartRun,
     Suggest,
@@ -129,9 +131,18 @@ class Field(Writer):
             self._session.never_wait = False
 
     def result(self, timeout_s: float | None = None) -> Result:
-        """The map, reflecting everything sent so far."""
-        query = GetResult(next(self._session.link.refs), self._start.run, self.name, self._mirror.revision)
-        return self._mirror.apply(self._session.ask(query, f"the map of field {self.name}", timeout_s))
+        """The map, reflecting everything sent so far and any stages that are under way."""
+        return self._result(True, timeout_s)
+
+    def refine(self, stages: Sequence[str | Mapping[str, Any]] | None = None, timeout_s: float | None = None) -> Result:
+        """Run stages on the model's map, in place of any earlier ones, and return the result.
+
+        Each is a name, or a dict with `type` and settings. None is the worker's own, and an empty list undoes them.
+        """
+        self._session.write(Refine(*self._address(), None if stages is None else as_stages(stages)))
+        if (result := self.result(timeout_s)).error:
+            raise WorkerError("stage_failed", result.error)
+        return result
 
     def inputs(self, only: type[AddTile | AddPoints] | None = None, *, new: bool = False) -> Iterator[FieldWrite]:
         """What the worker has stored of this field, in order; if `new`, only what no earlier call gave."""
@@ -149,9 +160,13 @@ class Field(Writer):
             after = self._inputs_read[kind] = page.last
 
     def close(self, timeout_s: float | None = None) -> Result:
-        """End this field's input and return its map."""
+        """End this field's input and return its map, without waiting for stages."""
         self._end_input(timeout_s)
-        return self.result(timeout_s)
+        return self._result(False, timeout_s)
+
+    def _result(self, refined: bool, timeout_s: float | None) -> Result:
+        query = GetResult(next(self._session.link.refs), self._start.run, self.name, self._mirror.revision, refined)
+        return self._mirror.apply(self._session.ask(query, f"the map of field {self.name}", timeout_s))
 
     def _query(self, count: int, audit_share: float, expire_s: float) -> Suggest:
         ref = next(self._session.link.refs)

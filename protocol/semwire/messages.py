@@ -204,6 +204,11 @@ class CloseField(FieldWrite):
 
 
 @dataclass(frozen=True)
+class Refine(FieldWrite):
+    stages: tuple[dict[str, str | bool | int | float | tuple[str | float, ...]], ...] | None = None
+
+
+@dataclass(frozen=True)
 class Query(Request):
     """A request that is answered once, by a reply with the same `ref`."""
 
@@ -225,6 +230,7 @@ class GetResult(Query):
     run: str
     field: str
     since: int = 0
+    refined: bool = True
 
 
 @dataclass(frozen=True)
@@ -400,6 +406,11 @@ class Change(Answer):
     audits: tuple[tuple[int, int, int], ...] = ()
     audited_pixels: int = 0
     error: str | None = None
+    stages: tuple[str, ...] = ()
+    refining: bool = False
+    regions: np.ndarray | None = None
+    defects: np.ndarray | None = None
+    diagram: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -434,7 +445,7 @@ class Picture(Answer):
 
 REQUESTS = (
     Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SetWeight, OpenField, AddTile, AddPoints, SetMask,
-    OpenStrip, AddLines, AddProfiles, CloseField, GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs,
-    ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
+    OpenStrip, AddLines, AddProfiles, CloseField, Refine, GetResult, GetRows, GetPicture, Suggest, GetPhases,
+    GetInputs,    ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
 )  # fmt: skip
 REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire.defects import Defect, read_defects
 from semwire.errors import ProtocolError
 from semwire.limits import BLOCK
 from semwire.messages import Change, Estimate, Phase
@@ -51,6 +52,15 @@ class Result:
     audited_pixels: int
     error: str | None
     _confidence: np.ndarray
+    stages: tuple[str, ...] = ()
+    """Those whose result this is. They give the next three, which are read-only."""
+    regions: np.ndarray | None = None
+    """(h, w) numbers of grains or objects, from 1 on; 0 is neither."""
+    defects: tuple[Defect, ...] = ()
+    diagram: np.ndarray | None = None
+    """(n, 2) levels at which the regions' peaks are born and die, the longest-lived first."""
+    refining: bool = False
+    """Whether stages are under way, so that another revision will follow."""
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -92,10 +102,11 @@ class Mirror:
         self.revision = 0
         self._map = BlockMap((0, 0))
         self._classes: dict[int, Phase] = {}
+        self._found: Change | None = None
 
     def apply(self, change: Change) -> Result:
         if change.since == 0:
-            self._map = BlockMap(change.shape)
+            self._map, self._found = BlockMap(change.shape), change
         elif change.since != self.revision:
             raise ProtocolError(
                 "bad_message",
@@ -107,6 +118,8 @@ class Mirror:
         if change.classes is not None:
             self._classes = {phase.id: phase for phase in change.classes}
         self.revision = change.revision
+        found = self._found if self._found and change.stages else change
+        self._found = found if change.stages else None
         whole = np.s_[: change.shape[0], : change.shape[1]]
         return Result(
             run=change.run,
@@ -128,6 +141,11 @@ class Mirror:
             audited_pixels=change.audited_pixels,
             error=change.error,
             _confidence=self._map.confidence[whole].copy(),
+            stages=change.stages,
+            regions=found.regions,
+            defects=() if found.defects is None else tuple(read_defects(found.defects, self._classes)),
+            diagram=found.diagram,
+            refining=change.refining,
         )
 
 

@@ -36,6 +36,7 @@ EXAMPLES = [
         flags=np.array([4], np.uint8),
         defects=np.array([[1, 1, 4, 16, 2, 17, 3, 4.125, 1.25, 0.25, 0.5, 0.125, 0.75, 0]]),
     ),
+    m.Refine(*_FIELD, ({"type": "split", "lifetime": 0.25}, {"type": "consensus", "fields": ("A2",)})),
     m.CloseField(*_FIELD),
     m.RenamePhase("c1", 4, "block-7", 2, "Quartz"),
     m.MergePhases("c1", 5, "block-7", 2, None),

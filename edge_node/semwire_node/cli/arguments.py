@@ -1,5 +1,6 @@
 """The options of every `semwire` subcommand."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
@@ -26,6 +27,11 @@ def natural(text: str) -> int:
     if int(text) < 0:
         raise ArgumentTypeError(f"{text} is negative")
     return int(text)
+
+
+def stage(text: str) -> dict[str, str]:
+    kind, *settings = re.split(r",(?=\w+=)", text)
+    return {"type": kind} | dict(setting.split("=", 1) for setting in settings)
 
 
 def _model(command: ArgumentParser, library: bool = True) -> None:
@@ -69,7 +75,7 @@ def parser() -> ArgumentParser:
     serve.add_argument("--log-level", choices=("debug", "info", "warning", "error"))
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")
 
-    replay = command("replay", "stream a stored map through a worker, or a folder of pictures as a strip")
+    replay = command("replay", "stream a stored map, a folder of pictures, or stereo pairs through a worker")
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
     replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
@@ -78,7 +84,15 @@ def parser() -> ArgumentParser:
     replay.add_argument(
         "--run", metavar="NAME", help="the run to start or join; default: a new one, named after the file"
     )
+    replay.add_argument("--fields", action="store_true", help="make a field of each picture, as --stage also does")
     replay.add_argument("--report", action="store_true", help="also write what `semwire report` does")
+    stereo = replay.add_argument_group("for stereo pairs")
+    stereo.add_argument("--right", type=Path, metavar="FILE", help="the right picture, if FILE is the left")
+    stereo.add_argument("--calibration", type=Path, metavar="FILE", help="TOML; default: calibration.toml beside them")
+    stereo.add_argument("--focal-px", type=positive)
+    stereo.add_argument("--baseline-m", type=positive)
+    stereo.add_argument("--centre-px", type=float, nargs=2, metavar=("Y", "X"), help="default: the image's middle")
+    stereo.add_argument("--disparities", type=natural, default=128, help=f"how many to search; {_DEFAULT}")
     _model(replay)
     _worker(replay, "start one", stored=True)
 
@@ -147,6 +161,11 @@ def parser() -> ArgumentParser:
     capacity.add_argument("--disk", type=Path, metavar="DIR", help="a folder on the journal's disk; default ~/.semwire")
     _model(capacity, library=False)
 
+    for each in (serve, replay, evaluate):
+        summary = "refine each closed field, like `split` or `regions,model=BUNDLE`; may be repeated"
+        each.add_argument(
+            "--stage", dest="stages", type=stage, action="append", metavar="NAME[,KEY=VALUE]", help=summary
+        )
     for each in (replay, info):
         each.add_argument("--image", type=Path, metavar="FILE", help="the image that goes with a table of points")
     for each in (replay, info, watch):

@@ -7,17 +7,33 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import semwire
+from semwire.errors import InputError
 from semwire_node.cli.connection import reach_worker
+from semwire_node.cli.replay_fields import picture_model, replay_fields
+from semwire_node.cli.replay_stereo import replay_pairs
 from semwire_node.cli.replay_strip import replay_strip
 from semwire_node.cli.streaming import stream, summary
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import camera_pictures
+from semwire_node.instruments.stereo.pairs import find_pairs
 from semwire_node.reports.files import write_result
 from semwire_node.reports.report import write_report
 
 
 def run(args: Namespace) -> None:
-    if files := camera_pictures(args.file):
+    calibration = {"focal_px": args.focal_px, "baseline_m": args.baseline_m, "centre_px": args.centre_px}
+    pairs = find_pairs(args.file, args.right, calibration, args.calibration)
+    files = [] if pairs else camera_pictures(args.file)
+    if pairs:
+        if any(stage["type"] != "obstacles" for stage in args.stages or ()):
+            raise InputError("bad_value", "a stereo pair takes only the stage obstacles")
+        first, args.obstacles, args.stages = pairs[0](), (args.stages or [{}])[-1], None
+        with _new_run(args, args.file.resolve().stem, "untrained") as (worker, name):
+            replay_pairs(worker, name, first, pairs[1:], args)
+    elif files and (args.fields or args.stages):
+        with _new_run(args, args.file.resolve().name, picture_model(args.stages)) as (worker, name):
+            replay_fields(worker, name, files, args)
+    elif files:
         with _new_run(args, args.file.resolve().name, "timber") as (worker, name):
             replay_strip(worker, name, files, args)
     else:
@@ -39,7 +55,7 @@ def _replay_map(args: Namespace) -> None:
     specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
     title = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
     with _new_run(args, title) as (worker, name):
-        result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed)
+        result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed, args.endpoint and args.stages)
         if args.report:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)
     write_result(args.out, specimen, result)

@@ -13,11 +13,11 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.defects import defect_table, save_strip, write_strip_labels, write_strip_tables
 from semwire_node.reports.sheets import write_csv
 
-_ASSUMED_PIXEL_UM = 1000.0
+ASSUMED_PIXEL_UM = 1000.0
 
 
 def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Namespace) -> None:
-    run = worker.start_run(name, pixel_um=args.pixel_um or _ASSUMED_PIXEL_UM)
+    run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
     # A file has no deadline.
     strip = run.open_strip(args.file.resolve().name, max(map(picture_width, files)), deadline_s=1e9)
     firsts, lines = list[int](), 0

@@ -17,6 +17,7 @@ from semwire_node.engine import Engine, warm_up
 from semwire_node.engine.engine import Room
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers.libraries import read_library
+from semwire_node.stages.pipeline import Pipeline
 from semwire_node.worker.config import Config
 from semwire_node.worker.dispatch import Dispatcher
 from semwire_node.worker.journal import Journal
@@ -34,12 +35,13 @@ def run(args: Namespace) -> None:
     config = Config.load(args.config, vars(args))
     log_as_json(config.log_level)
     bundle, library = Bundle(config.model, config.device, config.threads), read_library(config.library)
+    pipeline = Pipeline.of(bundle, config.stages, config.device)
     room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
     with (
         closing(Server(config.endpoint, Keyring(config.keys_dir) if config.keys_dir else None)) as server,
         closing(Journal(config.data_dir)) as journal,
     ):
-        engine = Engine(bundle, library, store=journal, room=room)
+        engine = Engine(bundle, library, store=journal, room=room, pipeline=pipeline)
         if config.metrics_port:
             start_http_server(config.metrics_port, "127.0.0.1", server.metrics.registry)
         slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})

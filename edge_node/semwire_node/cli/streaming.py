@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -11,27 +12,45 @@ from semwire_node.arrays import slices
 from semwire_node.instruments import sem
 from semwire_node.instruments.specimen import Specimen
 
+Stages = list[dict[str, str]] | None
+"""To ask of a running worker."""
 _PATIENCE_S = 600
 _PART_SIDE = 2048
 
 
 def stream(
-    worker: semwire.Worker, run: str, specimen: Specimen, sampling: str, fraction: float, seed: int
+    worker: semwire.Worker,
+    run: str,
+    specimen: Specimen,
+    sampling: str,
+    fraction: float,
+    seed: int,
+    stages: Stages = None,
 ) -> semwire.Result:
     """The closed map, as a subscriber holds it. A specimen too large for one field goes as several."""
     height, width = specimen.shape
     if specimen.positions is not None or height * width <= 2 * _PART_SIDE**2:
-        return _stream_field(worker, run, specimen, (0, 0), sampling, fraction, seed)
+        return _stream_field(worker, run, specimen, (0, 0), sampling, fraction, seed, stages)
     planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
-    whole = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
+    whole: dict[str, Any] = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
     points, classes = 0, dict[int, semwire.Phase]()
     for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
         part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
-        result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left)
+        result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left, stages)
         for name, plane in whole.items():
             plane[top : top + _PART_SIDE, left : left + _PART_SIDE] = getattr(result, name)
         points, classes = points + result.points, classes | result.classes
-    return replace(result, **whole, classes=classes, points=points, origin=(0, 0), estimate=None)  # type: ignore[arg-type]
+    return replace(
+        result,
+        **whole,
+        classes=classes,
+        points=points,
+        origin=(0, 0),
+        estimate=None,
+        regions=None,
+        defects=(),
+        diagram=None,
+    )
 
 
 def _stream_field(
@@ -42,6 +61,7 @@ def _stream_field(
     sampling: str,
     fraction: float,
     seed: int,
+    stages: Stages,
 ) -> semwire.Result:
     rng, points = np.random.default_rng(seed), max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
     points = points if specimen.positions is None else len(specimen.positions)
@@ -62,7 +82,8 @@ def _stream_field(
         else:
             for yx in slices(specimen.fixed_points(sampling, fraction, rng), 500):
                 field.add_points(yx, measure(yx))
-        revision = field.close(_PATIENCE_S).revision
+        field.close(_PATIENCE_S)
+        revision = (field.refine(stages, _PATIENCE_S) if stages else field.result(_PATIENCE_S)).revision
         return next(each for each in updates if isinstance(each, semwire.Result) and each.revision >= revision)
 
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 
 import numpy as np
+from skimage.segmentation import find_boundaries
 
 from semwire.defects import COLUMNS
 from semwire.errors import SemwireError
@@ -24,14 +25,16 @@ _MOST_DEFECTS = 500
 
 
 def for_browser(change: Change | Rows) -> bytes:
-    """A JSON header after its length, padded to 4 bytes, then the arrays in order."""
+    """A JSON header after its length, padded to 4 bytes, then the arrays in order; regions go as outlines."""
     header = {key: len(value) if isinstance(value, np.ndarray) else value for key, value in vars(change).items()}
-    if isinstance(change, Rows):
+    if change.defects is not None:
         header["defects"] = [dict(zip(COLUMNS, row, strict=True)) for row in change.defects[-_MOST_DEFECTS:].tolist()]
+    planes = [getattr(change, key) for key in _ARRAYS[type(change)]]
+    if isinstance(change, Change) and change.regions is not None:
+        planes.append(np.packbits(find_boundaries(change.regions, mode="inner")))
     text = json.dumps(header, default=vars).encode()
     text += b" " * (-len(text) % 4)
-    arrays = (getattr(change, key).tobytes() for key in _ARRAYS[type(change)])
-    return b"".join([len(text).to_bytes(4, "little"), text, *arrays])
+    return b"".join([len(text).to_bytes(4, "little"), text, *(plane.tobytes() for plane in planes)])
 
 
 class Feed:

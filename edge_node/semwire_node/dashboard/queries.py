@@ -43,6 +43,12 @@ def status(worker: semwire.Worker) -> dict[str, Any]:
     return {"model": worker.model, "read_only": worker.read_only, "values": worker.status()}
 
 
+def _grey(tile: np.ndarray) -> np.ndarray:
+    """Past three channels, the others are not colours."""
+    image = unit_image(tile)
+    return image.mean(axis=2) if image.shape[2] <= 3 else image[..., 0]
+
+
 def image_png(
     worker: semwire.Worker, run: str, name: str, span: tuple[float, float] | None
 ) -> tuple[bytes, tuple[float, float]]:
@@ -52,7 +58,7 @@ def image_png(
     for tile in field.inputs(AddTile):
         assert isinstance(tile, AddTile)
         window = tuple(slice(start, start + size) for start, size in zip(tile.origin, tile.image.shape, strict=False))
-        grey[window], scanned[window] = unit_image(tile.image).mean(axis=2), True
+        grey[window], scanned[window] = _grey(tile.image), True
     low, high = span or np.percentile(grey[scanned][::7] if scanned.any() else [0], [0.5, 99.7])
     shown = np.clip((grey - low) / max(high - low, 1e-9), 0, 1) * scanned * 255
     buffer = io.BytesIO()

@@ -13,6 +13,7 @@ from semwire.messages import (
     MergePhases,
     OpenField,
     OpenStrip,
+    Refine,
     RenamePhase,
     SetWeight,
     StartRun,
@@ -28,6 +29,7 @@ from semwire_node.engine.strip import Strip
 from semwire_node.inference.bundle import Bundle
 from semwire_node.phases.library import Library
 from semwire_node.sampling.sampler import Gain, shipped_gain
+from semwire_node.stages.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,15 @@ class Engine:
         gain: Gain | None = None,
         store: Store | None = None,
         room: Room | None = None,
+        pipeline: Pipeline | None = None,
     ) -> None:
-        if bundle.manifest.network.type == "gain":
-            raise InputError("bad_bundle", f"bundle {bundle.manifest.name} ranks beam positions and makes no maps")
+        if bundle.manifest.network.type in ("gain", "regions"):
+            raise InputError("bad_bundle", f"bundle {bundle.manifest.name} works beside a model, and makes no maps")
         if library and bundle.manifest.network.type != "class-free":
             raise InputError("bad_value", f"model {bundle.manifest.name} has its own classes and takes no library")
         self.bundle, self.library, self.gain = bundle, library, gain or shipped_gain()
         self.runs: dict[str, Run] = {}
-        self.context, self.room = Context(store), room or Room()
+        self.context, self.room = Context(store, pipeline or Pipeline()), room or Room()
         self._awake: dict[Field | Strip, None] = {}
         self._waiting: dict[Field | Strip, None] = {}
         self._watched: dict[Field | Strip, None] = {}
@@ -83,6 +86,10 @@ class Engine:
             opened = self.run(write.run).new_field(write)
             self._wake(opened)
             self.runs[write.run].fields[write.field], self._revised[opened] = opened, None
+        elif isinstance(write, Refine):
+            self.member(write.run, write.field)
+            refined = self.run(write.run).refine(write)
+            self._revised[refined] = self._watched[refined] = None
         elif isinstance(write, FieldWrite):
             target = self.member(write.run, write.field)
             write = target.check(write)
@@ -92,6 +99,7 @@ class Engine:
         elif isinstance(write, RenamePhase | MergePhases | SetWeight):
             self._revised |= dict.fromkeys(self.run(write.run).edit(write))
             self._waiting |= {target: None for target in self.live_fields if target.busy}
+            self._watched |= {target: None for target in self._revised if target.waits}
         elif isinstance(write, DeleteRun):
             for target in self.run(write.run).fields.values():
                 target.end("deleted")
@@ -112,7 +120,7 @@ class Engine:
                 self._waiting[target] = None
             if target.waits:
                 self._watched[target] = None
-            if target.revision != revision:
+            if target.revision != revision and target.record.state != "deleted":
                 run = self.runs[target.opening.run]
                 run.edition += not target.live  # a closing field settles its phases
                 self._revised |= dict.fromkeys([target, *run.follow_model()])
@@ -135,7 +143,9 @@ class Engine:
         return Suggestions(query.ref, yx, target.live.sampler.estimate())
 
     def catch_up(self, target: Field | Strip) -> None:
-        """Bring a field back into memory if its snapshot lacks some of its input."""
+        """Bring a field back into memory if its snapshot lacks some of its input, and go on with its stages."""
+        if target.waits:
+            self._watched[target] = None
         if target.behind and not target.live:
             self._wake(target)
 

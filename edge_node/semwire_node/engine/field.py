@@ -7,9 +7,11 @@ Invariants:
 - Revisions only rise. Whoever holds one from before `map_revision` gets the whole map.
 """
 
+import copy
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,14 +34,18 @@ from semwire.messages import (
     StartRun,
     Suggest,
 )
+from semwire.mirror import PLANES
 from semwire_node.arrays import Work, complete, spend
 from semwire_node.engine.context import Context
+from semwire_node.engine.jobs import Job
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.live import LiveField, PhaseSums
 from semwire_node.engine.published import PublishedMap
+from semwire_node.engine.refinement import Planes, refine
 from semwire_node.inference.model import Model
 from semwire_node.packing import pack, unpack
 from semwire_node.sampling.sampler import Gain, Sampler
+from semwire_node.stages.pipeline import Spec
 
 log = logging.getLogger(__name__)
 
@@ -76,10 +82,25 @@ class Record:
     estimate: Estimate | None = None
     audits: tuple[tuple[int, int, int], ...] = ()
     audited_pixels: int = 0
+    stages: tuple[dict[str, Any], ...] = ()
+    refinement: str = ""
+    """`waiting` or `shown`; or why the stages failed."""
+
+
+def repeats_of(stages: Sequence[Spec]) -> list[str]:
+    return [name for stage in stages for name in stage.get("fields", ())]
 
 
 class Field:
-    def __init__(self, start: StartRun, model: Model, legend: Legend, record: Record, context: Context) -> None:
+    def __init__(
+        self,
+        start: StartRun,
+        model: Model,
+        legend: Legend,
+        record: Record,
+        context: Context,
+        siblings: Mapping[str, object],
+    ) -> None:
         self.start, self.record, self.opening = start, record, record.opening
         self.live: LiveField | None = None
         self.unsaved: dict[str, bytes] = {}
@@ -93,11 +114,21 @@ class Field:
         self._held: list[FieldWrite] | None = None
         self._work: Work | None = None
         self._refresh_is_due = False
+        self._context, self._siblings = context, siblings
+        self._job: Job[dict[str, bytes] | str] | None = None
 
     @classmethod
-    def new(cls, start: StartRun, model: Model, legend: Legend, opening: OpenField, context: Context) -> "Field":
+    def new(
+        cls,
+        start: StartRun,
+        model: Model,
+        legend: Legend,
+        opening: OpenField,
+        context: Context,
+        siblings: Mapping[str, object],
+    ) -> "Field":
         progress = Progress(reflects={opening.client: opening.seq})
-        return cls(start, model, legend, Record(opening, progress, replace(progress)), context)
+        return cls(start, model, legend, Record(opening, progress, replace(progress)), context, siblings)
 
     @staticmethod
     def unpack_record(saved: dict[str, Any]) -> Record:
@@ -110,7 +141,9 @@ class Field:
         """The record as a restart will find it: showing the snapshot, from this revision on."""
         published, offset, class_ids = self.parked_at
         map_revision = revision if self.live else self.record.map_revision
-        changed = {"published": published, "offset": offset, "class_ids": class_ids}
+        changed: dict[str, Any] = {"published": published, "offset": offset, "class_ids": class_ids}
+        if self.live and self.record.refinement == "shown":
+            changed["refinement"] = ""
         return pack(vars(self.record) | changed | {"revision": revision, "map_revision": map_revision})
 
     def info(self) -> FieldInfo:
@@ -122,10 +155,10 @@ class Field:
         pixels = self.opening.shape[0] * self.opening.shape[1]
         return self._model.bytes_needed(pixels, max(self.record.received.points + points, int(_USUAL_POINTS * pixels)))
 
-    def caught_up(self) -> Callable[[], bool]:
-        """Tells when the map reflects the input so far."""
+    def caught_up(self, refined: bool = False) -> Callable[[], bool]:
+        """Tells when the map reflects the input so far; and, if `refined`, when its stages are done."""
         writes = self.record.received.writes
-        return lambda: not (self.behind and self.record.published.writes < writes)
+        return lambda: not ((self.behind and self.record.published.writes < writes) or (refined and self.waits))
 
     @property
     def revision(self) -> int:
@@ -137,11 +170,23 @@ class Field:
 
     @property
     def busy(self) -> bool:
+        return self._is_mapping or self._can_refine
+
+    @property
+    def _can_refine(self) -> bool:
+        if self._job or not self.waits:
+            return bool(self._job and self._job.done)
+        other = self._context.stage_job
+        return not (self.behind or (other and not other.done) or any(each.behind for each in self._repeats().values()))
+
+    @property
+    def _is_mapping(self) -> bool:
         return bool(self.live and (self.behind or self._work or self._needs_survey or self.live.segmenter.refresh))
 
     @property
     def waits(self) -> bool:
-        return False
+        """For its stages."""
+        return self.record.refinement == "waiting"
 
     @property
     def _needs_survey(self) -> bool:
@@ -191,7 +236,7 @@ class Field:
 
     def park(self) -> None:
         """Start leaving memory, if there is no work to finish. Input that comes first cancels it."""
-        if self.live and self._store and not self.busy:
+        if self.live and self._store and not self._is_mapping:
             self._work = self._park(self.live)
 
     def can_suggest(self, query: Suggest, gain: Gain) -> bool:
@@ -216,8 +261,8 @@ class Field:
     def advance(self, budget: int) -> int:
         """Work until `budget` is spent or a piece of work is finished, and return what was spent."""
         live = self.live
-        if live is None or not self.busy:
-            return 0
+        if live is None or not self._is_mapping:
+            return self._refine() if self._can_refine else 0
         try:
             if not self._work and self._needs_survey:
                 self._work = live.survey(self._legend, self.revision, self.record.published.points)
@@ -235,17 +280,41 @@ class Field:
             self.end("failed")
             return budget
 
+    def set_stages(self, stages: tuple[dict[str, Any], ...]) -> None:
+        """Go back to the model's own map, until these have run on it."""
+        record = self.record
+        record.revision += 1
+        if record.refinement == "shown":
+            record.map_revision = record.revision
+        record.stages, record.refinement, self._job = stages, "waiting" if stages else "", None
+
+    def planes(self) -> Planes:
+        """The model's map as it is now, with merged phases as one."""
+        shown, lookup, (height, width) = copy.deepcopy(self._shown), self._legend.lookup(), self.opening.shape
+        packed = None if shown else self._snapshot("map")
+
+        def planes() -> tuple[np.ndarray, ...]:
+            held = shown or (PublishedMap.of((height, width), packed) if packed else PublishedMap((height, width)))
+            labels, *others = (getattr(held, plane)[:height, :width].copy() for plane in PLANES)
+            return labels if lookup is None else lookup[labels], *others
+
+        return planes
+
     def end(self, state: str) -> None:
         """Drop the live part for good, and go back to showing the snapshot."""
         record = self.record
         record.state, self.live, self._shown, self._work = state, None, None, None
         record.published, record.offset, record.class_ids = self.parked_at
+        if state in ("failed", "deleted"):
+            record.refinement, self._job = "", None
         record.revision = record.map_revision = record.revision + 1
         self._update_classes()
 
     def follow_legend(self, remapped: Sequence[int] = ()) -> None:
         """Publish a revision if a class of this field was renamed, or is among those `remapped`."""
         remapped = [key for key in remapped if key in self.record.class_ids]
+        if remapped and self.record.refinement in ("waiting", "shown"):
+            self.set_stages(self.record.stages)
         if remapped or self._legend.classes(self.record.class_ids) != self._classes:
             self.record.revision += 1
             if self._shown:
@@ -262,7 +331,12 @@ class Field:
     def change(self, since: int, ref: int = 0, number: int = 0) -> Change:
         record = self.record
         since = since if record.map_revision <= since <= record.revision else 0
-        shown = self._shown or PublishedMap.of(self.opening.shape, None if since else self._snapshot("map"))
+        refined = record.refinement == "shown"
+        shown = self._shown if self._shown and not refined else None
+        shown = shown or PublishedMap.of(
+            self.opening.shape, None if since else self._snapshot("refined" if refined else "map")
+        )
+        found = unpack(self._snapshot("found") or b"") if refined and not since else {}
         blocks, labels, confidence, measured = shown.since(since, self._legend.lookup())
         return Change(
             ref=ref,
@@ -281,7 +355,10 @@ class Field:
             reflects=record.published.reflects,
             classes=self._classes if since < self._classes_revision else None,
             estimate=record.estimate,
-            error=record.error,
+            error=record.error or (None if record.refinement in ("", "waiting", "shown") else record.refinement),
+            stages=tuple(stage["type"] for stage in record.stages if refined),
+            refining=self.waits,
+            **found,
             blocks=blocks,
             labels=labels,
             confidence=confidence,
@@ -297,6 +374,33 @@ class Field:
         shown_as = self._legend.shown_as
         audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audits)
         return replace(self.change(since, ref), audits=audits, audited_pixels=self.record.audited_pixels)
+
+    def _repeats(self) -> dict[str, "Field"]:
+        named = {name: self._siblings.get(name) for name in repeats_of(self.record.stages)}
+        return {name: each for name, each in named.items() if isinstance(each, Field)}
+
+    def _refine(self) -> int:
+        record, context = self.record, self._context
+        if self._job:
+            outcome, self._job = self._job.result(), None
+            self.unsaved = self.unsaved | ({} if isinstance(outcome, str) else outcome)
+            record.refinement = outcome if isinstance(outcome, str) else "shown"
+            record.revision = record.map_revision = record.revision + 1
+            return 0
+        assert self._store is not None
+        tiles, repeats = list(self._store.inputs(self.opening, "AddTile")), self._repeats()
+        if added := {key for each in repeats.values() for key in each.record.class_ids} - set(record.class_ids):
+            record.class_ids = (*record.class_ids, *sorted(added))
+            self.parked_at = (*self.parked_at[:2], record.class_ids)
+            record.revision += 1
+            self._update_classes()
+        maps = self.planes(), {name: each.planes() for name, each in repeats.items()}
+        work = partial(
+            refine, context.pipeline, record.stages, self.opening, tiles, *maps, self._classes, self.start.pixel_um
+        )
+        self._job = context.stage_job = Job(work)
+        context.run_job(self._job)
+        return _REFRESH_BUDGET
 
     def _snapshot(self, part: str) -> bytes | None:
         return self.unsaved.get(part) or (self._store.snapshot(self.opening, part) if self._store else None)
@@ -325,6 +429,8 @@ class Field:
             live.segmenter.finish()
             self.record.state = "closed"
             self._leave(snapshot, covered)
+            if not self.waits:
+                self.set_stages(self._context.pipeline.on_close)
         self.record.published = covered
 
     def _park(self, live: LiveField) -> Work:
@@ -337,7 +443,7 @@ class Field:
         return {"sums": pack(sums), "map": (yield from live.map.pack())}
 
     def _leave(self, snapshot: dict[str, bytes], covered: Progress) -> None:
-        self.unsaved, self.parked_at = snapshot, (covered, self.record.offset, self.record.class_ids)
+        self.unsaved, self.parked_at = self.unsaved | snapshot, (covered, self.record.offset, self.record.class_ids)
         self.end(self.record.state)
 
     def _refresh(self, live: LiveField, refresh: Work, budget: int) -> int:
@@ -351,7 +457,7 @@ class Field:
 
     def _publish(self, live: LiveField) -> None:
         record = self.record
-        record.revision += 1
+        self.set_stages(record.stages if self.waits else ())
         if self._shown is None:
             self._shown, record.map_revision = live.map, record.revision
         live.paint(record.revision)

@@ -10,6 +10,7 @@ from semwire.messages import (
     OpenStrip,
     Phase,
     Phases,
+    Refine,
     RenamePhase,
     RunInfo,
     SetWeight,
@@ -18,19 +19,22 @@ from semwire.messages import (
 from semwire_node import VERSION
 from semwire_node.engine.archived import ArchivedModel
 from semwire_node.engine.context import Context
-from semwire_node.engine.field import Field
+from semwire_node.engine.field import Field, repeats_of
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.strip import Strip
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.model import ClassFreeModel
 from semwire_node.inference.model import Model
 from semwire_node.inference.trained import TrainedModel
+from semwire_node.inference.untrained import UntrainedModel
 from semwire_node.packing import pack, unpack
 from semwire_node.phases.library import Library, starter
 
 
 def _model(start: StartRun, bundle: Bundle, library: Library | None) -> tuple[Model, str]:
     """The run's model, and the name of the library that names its phases."""
+    if bundle.manifest.network.type == "untrained":
+        return UntrainedModel(bundle, start), ""
     if bundle.manifest.network.type != "class-free":
         return TrainedModel(bundle, start), ""
     if not len(start.channels):
@@ -90,7 +94,7 @@ class Run:
             raise InputError("field_exists", f"run {opening.run} already has a field {opening.field}; use another name")
         if isinstance(opening, OpenStrip):
             return Strip.new(self.start, self.model, self.legend, opening, self._context)
-        return Field.new(self.start, self.model, self.legend, opening, self._context)
+        return Field.new(self.start, self.model, self.legend, opening, self._context, self.fields)
 
     def unpack_field(self, packed: bytes) -> Field | Strip:
         saved = unpack(packed)
@@ -98,7 +102,7 @@ class Run:
         if "frontier" in saved:
             field = Strip(self.start, self.model, self.legend, Strip.unpack_record(saved), self._context)
         else:
-            field = Field(self.start, self.model, self.legend, Field.unpack_record(saved), self._context)
+            field = Field(self.start, self.model, self.legend, Field.unpack_record(saved), self._context, self.fields)
         self.fields[field.opening.field] = field
         return field
 
@@ -106,6 +110,23 @@ class Run:
     def frames(self) -> list[Field]:
         """The fields that are not strips."""
         return [field for field in self.fields.values() if isinstance(field, Field)]
+
+    def refine(self, write: Refine) -> Field:
+        if not isinstance(target := self.fields[write.field], Field):
+            raise InputError("bad_value", f"{write.field} is a strip, and stages run on fields")
+        target.raise_failure()
+        pipeline = self._context.pipeline
+        if write.stages is None and not pipeline.all:
+            raise InputError("bad_value", "the worker has no stages of its own; name some, or serve with --stage")
+        stages = pipeline.all if write.stages is None else pipeline.complete(write.stages)
+        for name in repeats_of(stages):
+            other = self.fields.get(name)
+            if not isinstance(other, Field) or other.opening.shape != target.opening.shape or not other.record.closing:
+                raise InputError(
+                    "bad_value", f"a repeat must be a closed field of the same shape, and {name!r:.60} is none"
+                )
+        target.set_stages(stages)
+        return target
 
     def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field | Strip]:
         """Apply a user's change to the classes; returns the fields that have a new revision."""

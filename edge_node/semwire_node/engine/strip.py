@@ -225,7 +225,7 @@ class Strip:
         if self.record.error:
             raise WorkerError("field_failed", self.record.error)
 
-    def caught_up(self) -> Callable[[], bool]:
+    def caught_up(self, refined: bool = False) -> Callable[[], bool]:
         """Tells when the rows that the input so far allows are final."""
         self._wanted = ready = self._ready if self.live else 0
         closing = self.record.closing

@@ -18,6 +18,7 @@ from semwire.messages import (
 from semwire_node.engine.engine import Engine
 from semwire_node.inference.manifest import TrainedNetwork
 from semwire_node.inference.trained import TrainedModel
+from semwire_node.inference.untrained import CHANNELS
 from semwire_node.strips.tracking import Geometry, Tracker
 from semwire_node.strips.window import segment
 
@@ -28,6 +29,9 @@ def warm_up(engine: Engine) -> None:
     kind, image_channels = "counts", 1
     if isinstance(network, TrainedNetwork):
         channels, kind, image_channels = network.channels, network.kind, len(network.image_scale)
+    elif network.type == "untrained":
+        channels, kind = CHANNELS, "values"
+    engine.context.pipeline.warm_up()
     scratch, address = Engine(engine.bundle, gain=engine.gain), ("", 0, "run", "field")
     scratch.apply(StartRun("", 0, "run", 1.0, channels, kind, beam_kv=25.0))
     scratch.apply(OpenField(*address, (32, 32)))

@@ -52,8 +52,8 @@ class Bundle:
         self.manifest = _read_manifest(path)
         self._blocks = {name: Block(self._read(name), providers(device), threads) for name in self.manifest.blocks}
         # The GPU build falls back to the CPU in silence, so the sessions are asked.
-        self.provider = "cuda" if all(block.on_cuda for block in self._blocks.values()) else "cpu"
-        if device == "cuda" and self.provider != "cuda":
+        self.provider = "cuda" if self._blocks and all(block.on_cuda for block in self._blocks.values()) else "cpu"
+        if device == "cuda" and self._blocks and self.provider != "cuda":
             raise InputError(
                 "no_cuda",
                 "CUDA was demanded but ONNX Runtime runs on the CPU; install semwire with its [gpu] extra "

@@ -41,7 +41,7 @@ class Canvas:
         self._image = np.zeros((0, 0, 0))
         self._attention: Attention | None = None
         self._cells: Cells | None = None
-        self._changed = np.zeros(self._grid, bool)
+        self._changed, self._computed = np.zeros(self._grid, bool), np.zeros(self._grid, bool)
         given = bundle[f"layer{self._network.layers - 1}_pixels"].output_shapes[2][0] if self._network.layers else 0
         self._given = _GraphOutput(given, (height // self._cell, width // self._cell))
 
@@ -123,6 +123,7 @@ class Canvas:
 
     def _run_unet(self) -> Work:
         self._spread(self._halo)
+        self._computed |= self._changed
         for window in self._windows():
             outer = widened(window, self._halo * self._unit, self._padded)
             pixels = self._pixels(outer)
@@ -141,10 +142,10 @@ class Canvas:
             self._attention = Attention(
                 self._bundle, cells.shape, seen.__getitem__, cells.read, partial(self._given.take, cells)
             )
-            # The U-Net has not run where no tile came near, and must: the graph looks there too.
-            self._changed[:] = True
-            if before:
+            if before:  # it has not run where no tile came near, and the graph looks there too
+                self._changed = ~self._computed
                 yield from self._run_unet()
+            self._changed[:] = True
         windows = []
         for window in self._windows():
             values = (

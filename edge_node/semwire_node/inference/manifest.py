@@ -1,7 +1,7 @@
 """A bundle's `manifest.json`: what its ONNX blocks expect and what they give."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,6 +12,8 @@ from semwire_node.graph.joint import GraphSettings
 from semwire_node.settings import Settings
 
 FORMAT_VERSION = 1
+Fusion = Literal["concatenation", "attention", "mean", "median", "majority", "rv"]
+FUSIONS: tuple[str, ...] = get_args(Fusion)
 
 
 class ClassEntry(Settings):
@@ -89,12 +91,28 @@ class GainNetwork(Settings):
     type: Literal["gain"] = "gain"
 
 
+class RegionNetwork(Settings):
+    """Block `regions`, which a stage runs on another model's map."""
+
+    type: Literal["regions"] = "regions"
+    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    fusion: Fusion = "concatenation"
+
+
+class NoNetwork(Settings):
+    type: Literal["untrained"] = "untrained"
+
+
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     name: str
     trained_on: str = ""
     graph: GraphSettings = GraphSettings()
-    network: Annotated[TrainedNetwork | ClassFreeNetwork | GainNetwork, Field(discriminator="type")]
+    network: Annotated[
+        TrainedNetwork | ClassFreeNetwork | GainNetwork | RegionNetwork | NoNetwork, Field(discriminator="type")
+    ]
+    stages: tuple[dict[str, Any], ...] = ()
+    """To run when a field closes, unless the worker's configuration lists others."""
     blocks: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default_factory=dict)
     """The SHA-256 of each block; block `name` is the file `name.onnx`."""
 

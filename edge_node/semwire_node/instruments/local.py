@@ -15,7 +15,7 @@ class LocalField:
         self._engine, self._specimen, self._address = engine, specimen, ("local", 0, run, specimen.name)
         engine.apply(
             StartRun(
-                "local", 0, run, specimen.pixel_um, specimen.channels, beam_kv=specimen.beam_kv, offset=specimen.offset
+                "local", 0, run, specimen.pixel_um, specimen.channels, specimen.kind, specimen.beam_kv, specimen.offset
             )
         )
         engine.apply(OpenField(*self._address, specimen.shape))

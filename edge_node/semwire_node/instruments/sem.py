@@ -8,7 +8,12 @@ _TILE_ROWS = 128
 
 def start_run(worker: semwire.Worker, specimen: Specimen, name: str) -> semwire.Run:
     return worker.start_run(
-        name, pixel_um=specimen.pixel_um, channels=specimen.channels, beam_kv=specimen.beam_kv, offset=specimen.offset
+        name,
+        pixel_um=specimen.pixel_um,
+        channels=specimen.channels,
+        kind=specimen.kind,
+        beam_kv=specimen.beam_kv,
+        offset=specimen.offset,
     )
 
 

@@ -13,7 +13,7 @@ from semwire_node.reports.sheets import write_csv
 
 
 def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
-    """Write `labels.tif`, `classes.csv` and `map.png`."""
+    """Write `labels.tif`, `classes.csv` and `map.png`; and from stages `regions.tif` and `diagram.csv`."""
     per_cm = 1e4 / result.pixel_um
     tifffile.imwrite(
         folder / "labels.tif",
@@ -23,7 +23,11 @@ def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
         resolutionunit="centimeter",
         metadata={"notes": specimen.notes},
     )
-    phases, pixels = result.classes.values(), np.array(list(areas(result.labels, result.classes).values()))
+    if result.regions is not None:
+        tifffile.imwrite(folder / "regions.tif", result.regions, compression="zlib")
+    if result.diagram is not None:
+        write_csv(folder / "diagram.csv", dict(zip(("birth", "death"), result.diagram.T.astype(float), strict=True)))
+    phases, pixels = result.classes.values(), np.array(list(areas(result.labels, result.classes).values()), int)
     table = {key: np.array([getattr(phase, key) for phase in phases]) for key in ("id", "name", "color", "status")}
     for key, separator in (("elements", " "), ("suggestions", "; ")):
         table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])

@@ -170,16 +170,18 @@ def render(
         _table(tables.modal, colors),
         f"<h2>Grain size</h2><p>{_count(summary['grains'], 'grain')} "
         f"in {_count(summary['particles'], 'particle')}, "
-        "as cut by the section. Touching grains of one phase count as one.</p>",
+        "as cut by the section. Touching grains of one phase "
+        f"{'are parted by a stage' if tables.parted else 'count as one'}.</p>",
         _embed(_sizes(tables, colors), "Size distributions"),
         _table(tables.sizes, colors),
         f"<h2>Liberation</h2><p>The share of each phase in particles of which it makes up: {grades}.</p>",
         _table(tables.liberation, colors),
         "<h2>Association</h2><p>The share, in %, of each row's boundary that lies against each column.</p>",
         _embed(_association(tables.association), "Association matrix"),
-        "<h2>Summed spectra</h2>",
-        _embed(_spectra([by_id[key] for key in keys if key in by_id][:_PLOTTED], info), "The spectrum of each phase"),
     ]
+    if len(info.channels) and info.kind == "counts":
+        spectra = _spectra([by_id[key] for key in keys if key in by_id][:_PLOTTED], info)
+        parts += ["<h2>Summed spectra</h2>", _embed(spectra, "The spectrum of each phase")]
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(info.name)}</title>'
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>\n' + "\n".join(parts) + "</html>\n"

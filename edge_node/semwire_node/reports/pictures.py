@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from skimage.segmentation import find_boundaries
 
 from semwire.mirror import Result
 from semwire.pictures import areas, colour
+from semwire_node.inference.inputs import unit_image
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.evaluation import Evaluation
 from semwire_node.reports.scores import Scores
@@ -39,18 +41,33 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     height, width = specimen.shape
     figure = Figure((15, min(9, max(4.6, 1.2 + 4 * height / width))), dpi=110, layout="compressed")
     left, middle, right = figure.subplots(1, 3)
+    image = unit_image(specimen.image)
     step = -(-max(height, width) // 1500)
-    grey = specimen.image.reshape(height, width, -1)[::step, ::step].mean(axis=2)
+    grey = image[::step, ::step].mean(axis=2)
     low, high = np.percentile(grey, [0.5, 99.5])
-    left.imshow(grey, cmap="gray", vmin=low, vmax=high)
+    left.imshow(image[::step, ::step].clip(0, 1) if image.shape[2] == 3 else grey, cmap="gray", vmin=low, vmax=high)
     left.set_title("Image")
-    add_scale_bar(left, grey.shape[1], step * result.pixel_um)
-    middle.imshow(colour(result.labels[::step, ::step], result.classes), interpolation="nearest")
-    middle.set_title(f"Map from {result.points:,} points ({result.measured.mean():.1%} of pixels)")
-    shown = right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1)
-    right.set_title("Confidence")
-    figure.colorbar(shown, ax=right)
-    for axes in (left, middle, right):
+    if specimen.pixel_um:
+        add_scale_bar(left, grey.shape[1], step * result.pixel_um)
+    colors = colour(result.labels[::step, ::step], result.classes)
+    if result.regions is not None:
+        regions = result.regions[::step, ::step]
+        colors = (
+            colors if result.classes else np.random.default_rng(0).integers(70, 240, (regions.max() + 1, 3))[regions]
+        )
+        colors[find_boundaries(regions, mode="inner")] = 0
+    middle.imshow(colors, interpolation="nearest")
+    source = f" from {result.points:,} points ({result.measured.mean():.1%} of pixels)" * bool(result.points)
+    middle.set_title(f"Map{source}" + f"\nafter {', '.join(result.stages)}" * bool(result.stages))
+    if result.diagram is None:
+        figure.colorbar(right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1), ax=right)
+        right.set_title("Confidence")
+        right.set_axis_off()
+    else:
+        right.plot(*result.diagram.T, ".")
+        right.axline((0, 0), slope=1, color="grey", lw=1)
+        right.set(title="Persistence diagram", xlabel="birth", ylabel="death", box_aspect=min(height / width, 1))
+    for axes in (left, middle):
         axes.set_axis_off()
     largest = sorted(
         ((pixels, key) for key, pixels in areas(result.labels, result.classes).items() if pixels), reverse=True
@@ -61,7 +78,8 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     ]
     if len(largest) > _LEGEND_ROWS:
         handles.append(Patch(color="none", label=f"and {len(largest) - _LEGEND_ROWS} more"))
-    figure.legend(handles=handles, loc="outside right center", frameon=False, fontsize=9)
+    if handles:
+        figure.legend(handles=handles, loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle("; ".join((specimen.name, *specimen.notes[:2])))
     figure.savefig(path, bbox_inches="tight")
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,10 @@ def write_report(
     """A run of strips alone has no tables of grains, only of defects."""
     info, stitched = run.info(), Stitched()
     about = {"model": info.model, "library": info.library, "version": info.version}
-    defects = {}
+    defects: dict[str, Sequence[semwire.Defect]] = {}
     if strips := [run.strip(entry) for entry in info.fields if entry.strip]:
         folder.mkdir(parents=True, exist_ok=True)
-        defects = write_strip_tables(folder, strips, about)
+        defects |= write_strip_tables(folder, strips, about)
         write_csv(folder / "defects.csv", defect_table(defects), about)
         if len(strips) == info.field_count:
             return None
@@ -43,6 +44,8 @@ def write_report(
         tables, phases = run.tables(keep=keep), run.phases()
         tables.notes += notes
         folder.mkdir(parents=True, exist_ok=True)
+        if tables.defects:
+            write_csv(folder / "defects.csv", defect_table(defects | tables.defects), about)
         facts = {
             "run": info.name,
             **about,
@@ -81,6 +84,8 @@ def _largest(table: Table) -> Table:
 def _write_spectra(
     folder: Path, info: semwire.RunInfo, phases: list[semwire.PhaseSpectrum], about: dict[str, str]
 ) -> None:
+    if not len(info.channels):
+        return
     if not isinstance(info.channels, semwire.EnergyAxis):
         table = {
             "phase": np.array([each.phase.id for each in phases]),

@@ -27,7 +27,7 @@ def _encode(labels: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.
     height, width = labels.shape
     lengths, found, levels = (
         np.empty(labels.size, np.uint16),
-        np.empty(labels.size, np.int16),
+        np.empty(labels.size, labels.dtype),
         np.empty(labels.size, np.uint8),
     )
     # Whether a run ends is marked for many pixels at once, and then eight marks are looked at together.

@@ -24,6 +24,7 @@ class Config(Settings):
     keys_dir: Path | None = None
     model: Path = Path("class-free")
     library: tuple[Path, ...] = ()
+    stages: tuple[dict[str, Any], ...] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = 1
     metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -46,6 +47,11 @@ class Config(Settings):
                 "keys_dir": read.keys_dir and beside(read.keys_dir),
                 "model": beside(read.model, True),
                 "library": [beside(path, True) for path in read.library],
+                "stages": read.stages
+                and [
+                    stage | ({"model": beside(Path(str(stage["model"])))} if "model" in stage else {})
+                    for stage in read.stages
+                ],
             }
         given = {key: value for key, value in options.items() if key in cls.model_fields and value is not None}
         return cls.parse(values | given, "the options")

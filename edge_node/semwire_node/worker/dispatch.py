@@ -128,9 +128,10 @@ class Dispatcher:
                 fields = [self.engine.field(request.run, request.field)]
             elif isinstance(request, GetRows) and request.wait:
                 fields = [self.engine.strip(request.run, request.field)]
+            refined = isinstance(request, GetResult) and request.refined
             for each in fields:
                 self.engine.catch_up(each)
-            self._queries[peer] = _WaitingQuery(request, [each.caught_up() for each in fields])
+            self._queries[peer] = _WaitingQuery(request, [each.caught_up(refined) for each in fields])
 
     def _answer(self, query: Query, now_s: float) -> Reply | None:
         engine = self.engine

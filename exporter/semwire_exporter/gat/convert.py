@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -37,6 +38,7 @@ def convert_gat(
     image_scale: Sequence[float] = (1.0,),
     graph: GraphSettings | None = None,
     trained_on: str = "",
+    stages: Sequence[dict[str, Any]] = (),
 ) -> float:
     """Write `GATConv` layers and their activations as a bundle; returns its largest difference from PyG.
 
@@ -55,7 +57,12 @@ def convert_gat(
         "image_offset": image_offset,
         "image_scale": image_scale,
     }
-    described = {"name": name or out.name, "trained_on": trained_on, "graph": graph or GraphSettings()}
+    described = {
+        "name": name or out.name,
+        "trained_on": trained_on,
+        "graph": graph or GraphSettings(),
+        "stages": stages,
+    }
     manifest = Manifest.parse(described | {"network": network}, "convert_gat")
     if isinstance(embedding, nn.Module):
         embedding = copy.deepcopy(embedding).cpu().eval()

@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
-from semwire_exporter.unet.networks import LightUNet, Vgg16UNet
+from semwire_exporter.unet.networks import CoarseToFine, LightUNet, Vgg16UNet
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs
@@ -40,8 +40,8 @@ class Patches:
     images: np.ndarray
     """(n, channels, h, w), scaled."""
     graphs: list[CellGraph | None]
-    shares: np.ndarray
-    """(n, classes, h / scale, w / scale): each class's share of each output pixel."""
+    answers: np.ndarray
+    """(n, classes, h / scale, w / scale): each class's share of each output pixel. For edges, (n, h, w) regions."""
 
 
 class Arrangement(nn.Module):
@@ -52,10 +52,12 @@ class Arrangement(nn.Module):
         size, image, classes = config.model, len(data.image_scale), len(data.classes)
         self.place, self.graph_stride, self.frozen = config.unet.place, config.graph.graph_stride, False
         inputs = image + _HANDED_ON * (self.place == "after")
-        self.unet: LightUNet | Vgg16UNet = (
+        self.unet: LightUNet | CoarseToFine | Vgg16UNet = (
             Vgg16UNet(inputs, classes)
             if config.unet.encoder == "vgg16"
-            else LightUNet(inputs, classes, config.unet.widths, config.unet.scale)
+            else (LightUNet if config.unet.encoder == "light" else CoarseToFine)(
+                inputs, classes, config.unet.widths, config.unet.scale
+            )
         )
         if self.place != "alone":
             taken, self.given = (classes, classes) if self.place == "before" else (image, _HANDED_ON)
@@ -67,8 +69,8 @@ class Arrangement(nn.Module):
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor]:
         device = next(self.parameters()).device
-        images, shares = (torch.as_tensor(array, device=device) for array in (patches.images, patches.shares))
-        return self.logits(images, patches.graphs), shares
+        images, answers = (torch.as_tensor(array, device=device) for array in (patches.images, patches.answers))
+        return self.logits(images, patches.graphs), answers
 
     def logits(self, images: Tensor, graphs: list[CellGraph | None]) -> Tensor:
         if self.place == "after":

@@ -1,4 +1,4 @@
-"""The two U-Nets: from (n, channels, h, w), with sides a multiple of `stride`, to logits at 1 / `scale`."""
+"""The U-Nets: from (n, channels, h, w), with sides a multiple of `stride`, to logits at 1 / `scale`."""
 
 import pickle
 from collections.abc import Sequence
@@ -47,6 +47,20 @@ class LightUNet(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.decoder([features := level(features) for level in self.levels])
+
+
+class CoarseToFine(nn.Module):
+    """A light U-Net says roughly where things are, and two thin layers at full resolution correct it."""
+
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], scale: int) -> None:
+        super().__init__()
+        self.coarse = LightUNet(inputs, outputs, widths, scale)
+        self.fine = nn.Sequential(_conv(inputs + outputs, 8), nn.Conv2d(8, outputs, 3, padding=1))
+        self.scale, self.stride = 1, self.coarse.stride
+
+    def forward(self, image: Tensor) -> Tensor:
+        rough = nn.functional.interpolate(self.coarse(image), scale_factor=float(self.coarse.scale), mode="bilinear")
+        return rough + self.fine(torch.cat([image, rough], dim=1))
 
 
 class Vgg16UNet(nn.Module):

@@ -11,11 +11,11 @@ from torch import Tensor
 from semwire.errors import InputError
 from semwire_exporter.checkpoint import Checkpoint, DataFacts
 from semwire_exporter.config import Config
-from semwire_exporter.sources import load_specimens, shared_channels, shared_classes
+from semwire_exporter.sources import load_specimens, shared_channels, shared_classes, split_specimens
 from semwire_exporter.task import Task
 from semwire_exporter.unet.arrangement import Arrangement, CellGraph, Patches
 from semwire_exporter.unet.networks import IMAGENET_MEAN, IMAGENET_STD, Vgg16UNet
-from semwire_exporter.unet.warping import draw_transform, warp
+from semwire_exporter.unet.warping import class_shares, draw_transform, warp
 from semwire_node.channels import match_channels
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs, unit_image
@@ -27,19 +27,16 @@ _SAMPLE_SIDE = 192
 
 
 class PatchTask(Task):
-    """Evenly spaced specimens, a `held_out` share of them, choose the best weights and are never trained on."""
-
-    def __init__(self, config: Config, folder: Path, specimens: list[Specimen] | None = None) -> None:
+    def __init__(self, config: Config, folder: Path) -> None:
         self._config, self._folder = config, folder
         self._start: Checkpoint | None = None
-        self._specimens = specimens = specimens or load_specimens(config, folder)
-        if len(specimens) < 2:
-            raise InputError("bad_file", "a U-Net needs at least two images or maps, for one is held out")
-        classes, self._labels = shared_classes(specimens)
-        count = min(len(specimens) - 1, max(1, round(config.training.held_out * len(specimens))))
-        self.held_out = ((np.arange(count) + 0.5) * len(specimens) / count).astype(int)
-        self._kept = np.setdiff1d(np.arange(len(specimens)), self.held_out)
-        areas = sum(np.bincount(self._labels[i].ravel() + 1, minlength=len(classes) + 1)[1:] for i in self._kept)
+        self._specimens, self._step = load_specimens(config, folder), 0
+        self._kept, self._held_out = split_specimens(self._specimens, config.training.held_out)
+        classes, self._labels = self._read_labels(self._specimens)
+        areas = sum(
+            np.bincount(self._labels[i].ravel() + 1, minlength=len(classes) + 1)[1 : len(classes) + 1]
+            for i in self._kept
+        )
         weights = np.maximum(areas, 1) ** -config.training.class_weighting
         self._weights = torch.tensor(weights * np.sum(areas) / (weights * areas).sum(), dtype=torch.float32)
         self._rare = [np.argwhere(labels[::4, ::4] > 0) * 4 for labels in self._labels]
@@ -48,6 +45,12 @@ class PatchTask(Task):
         self._scale, self._multiple = unet.scale, math.lcm(unet.stride, config.graph.graph_stride)
         if config.unet.place == "before" and config.graph.graph_stride % unet.scale:
             raise InputError("bad_value", f"graph.graph_stride must be a multiple of the U-Net's scale, {unet.scale}")
+
+    def _read_labels(self, specimens: list[Specimen]) -> tuple[tuple[str, ...], list[np.ndarray]]:
+        return shared_classes(specimens)
+
+    def _answers(self, labels: np.ndarray) -> np.ndarray:
+        return class_shares(labels, self._scale, len(self.facts.classes))
 
     def _facts(self, classes: tuple[str, ...]) -> DataFacts:
         config, kept = self._config, [self._specimens[i] for i in self._kept]
@@ -101,16 +104,18 @@ class PatchTask(Task):
         centre = rng.choice(rare) + rng.uniform(-0.4, 0.4, 2) * side if len(rare) and rng.random() < 0.5 else None
         inset = np.minimum(0.4 * side, room / 2)
         centre = np.clip(rng.uniform(0, room) if centre is None else centre, inset, room - inset)
-        return self._patch(index, (side, side), draw_transform(centre, side, self._config.augment, rng), rng, True)
+        return self._patch(
+            index, (side, side), draw_transform(centre, (side, side), self._config.augment, rng), rng, True
+        )
 
     def batch(self, step: int, crops: int, rng: np.random.Generator) -> list[Patches]:
-        drawn = [self.draw(step, rng) for _ in range(crops)]
-        images, shares = (np.concatenate([getattr(each, key) for each in drawn]) for key in ("images", "shares"))
-        return [Patches(images, [each.graphs[0] for each in drawn], shares)]
+        self._step, drawn = step, [self.draw(step, rng) for _ in range(crops)]
+        images, answers = (np.concatenate([getattr(each, key) for each in drawn]) for key in ("images", "answers"))
+        return [Patches(images, [each.graphs[0] for each in drawn], answers)]
 
     def validation(self) -> list[Patches]:
         rng, patches = np.random.default_rng(self._config.seed), []
-        for index in self.held_out:
+        for index in self._held_out:
             shape = (-(-np.minimum(self._specimens[index].shape, _VALIDATION_SIDE) // self._multiple)) * self._multiple
             patches.append(self._patch(index, (int(shape[0]), int(shape[1])), np.eye(2, 3), rng, False))
         return patches
@@ -153,13 +158,12 @@ class PatchTask(Task):
                 np.exp(rng.normal(0, changes.contrast)),
             )
             gain, bias = gain * contrast, bias * contrast + rng.normal(0, changes.brightness)
-        classes = len(self.facts.classes)
-        pixels, shares = warp(image, self._labels[index], transform, shape, gain, bias, self._scale, classes)
+        pixels, labels = warp(image, self._labels[index], transform, shape, gain, bias)
         graph = None
         if specimen.channels and self.facts.channels:
             fraction = schedule.max_fraction * 10 ** (rng.uniform(-schedule.fraction_decades, 0) if augment else -0.3)
             graph = self._graph(specimen, shape, transform, fraction, rng, changes.faulty_values * augment)
-        return Patches(pixels[None], [graph], shares[None])
+        return Patches(pixels[None], [graph], self._answers(labels)[None])
 
     def _graph(
         self,

@@ -5,7 +5,7 @@ memory follows the number of grains, not of pixels.
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,11 @@ class Mosaic:
     def add(self, result: Result, origin: tuple[int, int]) -> np.ndarray:
         """Returns the field's labels, with -1 where an earlier field lies."""
         labels = self._uncovered(result.labels, origin)
-        regions = Regions.of(labels)
+        if result.regions is None:
+            regions = Regions.of(labels)
+        else:
+            regions = Regions.of(result.regions.astype(np.int64) * (labels >= 0) << 16 | labels.astype(np.uint16))
+            regions = replace(regions, label=regions.label.astype(np.int16))
         solid, background = _kinds(regions.label, result)
         mapped = (regions.label[regions.first] >= 0) & (regions.label[regions.second] >= 0)
         first, second = regions.first[mapped], regions.second[mapped]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from semwire.defects import Defect
 from semwire.errors import InputError
 from semwire.messages import AddPoints, Phase
 from semwire.mineralogy.modal import Corrections
@@ -36,6 +37,10 @@ class Tables:
         self._mosaic, self._corrections = Mosaic(), Corrections()
         self._points_of, self._densities = points_of, densities or {}
         self._fields: list[tuple[str, tuple[int, ...], tuple[int, int]]] = []
+        self.stages: dict[str, None] = {}
+        self.parted = False
+        """Whether a stage has parted touching grains of one phase."""
+        self.defects: dict[str, tuple[Defect, ...]] = {}
         origins, right, stacked, unfinished = set(), 0, 0, 0
         for result in results:
             origin = result.origin
@@ -45,6 +50,12 @@ class Tables:
             origins.add(result.origin)
             right, unfinished = max(right, origin[1] + result.labels.shape[1]), unfinished + (result.state != "closed")
             self.pixel_um, self.classes = result.pixel_um, self.classes | result.classes
+            self.stages, self.parted = (
+                self.stages | dict.fromkeys(result.stages),
+                self.parted or result.regions is not None,
+            )
+            self.defects |= {result.field: result.defects} if result.defects else {}
+            self.notes += [result.error] if result.error else []
             counted = self._mosaic.add(result, origin)
             self._corrections.add(result, counted)
             self._fields.append((result.field, result.labels.shape, result.offset))
@@ -57,6 +68,7 @@ class Tables:
         if not self._keys:
             raise InputError("bad_value", "no mineral has been mapped yet, so there is nothing to report")
         self._grains, self._row_of = self._mosaic.join()
+        self.notes += [f"the maps were refined by the stages {', '.join(self.stages)}"] * bool(self.stages)
         for count, text in (
             (stacked, "fields share an origin with an earlier one, and are taken as separate areas"),
             (self._mosaic.overlap, "pixels lie in two fields, and are counted once"),

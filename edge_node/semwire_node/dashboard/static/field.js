@@ -14,6 +14,7 @@ export function decode(buffer) {
     change[key] = new Type(buffer, at, length);
     at += change[key].byteLength;
   }
+  change.outlines = change.regions ? new Uint8Array(buffer, at) : null;
   return change;
 }
 
@@ -45,8 +46,10 @@ export class Field {
       this.confidence.fill(0);
       this.measured.fill(0);
       this.areas = new Int32Array(1 << 15);
+      Object.assign(this, { outlines: change.outlines?.slice(), defects: change.defects });
     }
-    if (change.classes) {
+    if (change.classes || !this.classes) {
+      change.classes ??= [];
       repaint ||= change.classes.some(({ id, color }) => (this.classes?.get(id)?.color ?? color) !== color);
       this.classes = new Map(change.classes.map((phase) => [phase.id, phase]));
       this.palette = new Uint32Array(2 + Math.max(0, ...this.classes.keys()));
@@ -67,7 +70,7 @@ export class Field {
       changed.push(block);
     }
     this.paint(style, repaint ? undefined : changed);
-    const { blocks, labels, confidence, measured, ...rest } = change;
+    const { blocks, labels, confidence, measured, outlines, defects, ...rest } = change;
     this.latest = { ...rest, suggested: change.suggested.slice() };
     const last = this.history.at(-1);
     if (change.estimate && (!last || change.points > 1.01 * last.points)) {
@@ -78,12 +81,14 @@ export class Field {
   paint({ layer, measured }, blocks = Array.from({ length: this.blocks }, (_, block) => block)) {
     const image = new ImageData(BLOCK, BLOCK), pixels = new Uint32Array(image.data.buffer);
     for (const block of blocks) {
+      const top = Math.floor(block / this.columns) * BLOCK, left = (block % this.columns) * BLOCK;
       for (let i = 0, at = block * AREA; i < AREA; i++, at++) {
-        const label = this.labels[at];
+        const label = this.labels[at], pixel = (top + (i >> 4)) * this.width + left + (i & 15);
         if (measured && this.measured[at]) pixels[i] = 0xffffffff;
+        else if (this.outlines?.[pixel >> 3] << (pixel & 7) & 128) pixels[i] = label < 0 ? 0xff5ccfff : 0xff000000;
         else pixels[i] = layer === "phases" || label < 0 ? this.palette[label + 1] : RAMP[this.confidence[at]];
       }
-      this.context.putImageData(image, (block % this.columns) * BLOCK, Math.floor(block / this.columns) * BLOCK);
+      this.context.putImageData(image, left, top);
     }
   }
 

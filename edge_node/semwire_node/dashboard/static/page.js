@@ -108,6 +108,8 @@ function showAlert() {
   Object.assign($("alert"), { hidden: !text, textContent: text ?? "" });
 }
 
+const stateOf = ({ state, refining, stages }) => (refining ? "refining" : stages?.length ? `${state}, after ${stages.join(", ")}` : state);
+
 function showStrips() {
   const { shown } = strips, most = (of) => Math.max(...shown.map((strip) => of(strip.latest)));
   $("length").textContent = `${most((rows) => rows.final * rows.line_um / 1e6).toFixed(1)} m`;
@@ -131,12 +133,12 @@ function showFigures() {
   $("error-field").textContent = shown ? `field ${shown.name}, against a full EDS map` : "";
   $("report").disabled = !(points || strips.all.size || sum((field) => field.latest.tiles)) || Boolean(lost) || Boolean($("report").ariaBusy);
   const members = [...fields, ...strips.all.values()];
-  setOptions($("fields"), [["", `All (${members.length})`], ...members.map((field) => [field.name, `${field.name} (${field.latest.state})`])]);
+  setOptions($("fields"), [["", `All (${members.length})`], ...members.map((field) => [field.name, `${field.name} (${stateOf(field.latest)})`])]);
   $("empty").textContent = lost && !fields.length ? "Start a worker with “semwire serve”. This page will find it."
     : page.run === null ? "No runs yet. Connect an instrument, or try “semwire replay FILE --endpoint URL --out DIR”."
     : !fields.length ? "This run has no fields yet. They appear as the instrument opens them."
     : !sum((field) => field.latest.tiles) ? "Waiting for the image."
-    : !points && fields.every((field) => !field.areas.subarray(1).some(Boolean)) ? "The image is here. The map appears with the first EDS points." : "";
+    : !points && fields.every((field) => !field.outlines && !field.areas.subarray(1).some(Boolean)) ? "The image is here. The map appears with the first EDS points." : "";
   const onStrips = strips.all.has(strips.chosen) || (strips.all.size > 0 && !view.focus);
   document.body.classList.toggle("strips", onStrips);
   if (onStrips) showStrips();

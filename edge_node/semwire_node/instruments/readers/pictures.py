@@ -16,13 +16,13 @@ from semwire_node.instruments.specimen import Specimen
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 
 
-def _child(folder: Path, name: str) -> Path | None:
+def child(folder: Path, name: str) -> Path | None:
     return next((entry for entry in folder.iterdir() if entry.name.casefold() == name and entry.is_dir()), None)
 
 
 def picture_files(folder: Path) -> list[Path]:
     """The pictures of a folder, or of its `images/`, in natural order: 2 comes before 10."""
-    files = (_child(folder, "images") or folder).iterdir()
+    files = (child(folder, "images") or folder).iterdir()
     return sorted(
         (file for file in files if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")),
         key=lambda file: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", file.stem.casefold())],
@@ -30,7 +30,7 @@ def picture_files(folder: Path) -> list[Path]:
 
 
 def has_masks(path: Path) -> bool:
-    return path.is_dir() and _child(path, "masks") is not None
+    return path.is_dir() and child(path, "masks") is not None
 
 
 def camera_pictures(path: Path) -> list[Path]:
@@ -70,7 +70,7 @@ def read_picture(path: Path, *, indexed: bool = False) -> np.ndarray:
 
 def read_labelled(folder: Path, classes: Mapping[str, Sequence[int]] | None) -> Iterator[Specimen]:
     """Each picture with its mask. `classes` gives each class's mask values; with None, the values are kept."""
-    masks = _child(folder, "masks")
+    masks = child(folder, "masks")
     if not masks or not (files := picture_files(folder)):
         raise InputError("bad_file", f"{folder} must hold pictures in images/ and their masks in masks/")
     mask_of = {file.stem.casefold(): file for file in picture_files(masks)}

@@ -1,0 +1,41 @@
+"""`semwire replay` of a folder of pictures, each as a field of its own, so that stages can run on it."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tqdm import tqdm
+
+import semwire
+from semwire_node.cli.replay_strip import ASSUMED_PIXEL_UM
+from semwire_node.instruments.readers.pictures import read_picture
+from semwire_node.instruments.specimen import Specimen
+from semwire_node.reports.defects import defect_table
+from semwire_node.reports.files import write_result
+from semwire_node.reports.sheets import write_csv
+
+
+def picture_model(stages: list[dict[str, str]] | None) -> str:
+    """The model for pictures, if none is given: some stages need no classes."""
+    return "untrained" if stages and stages[0]["type"] in ("edges", "consensus") else "timber"
+
+
+def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Namespace) -> None:
+    run, defects, regions = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM), {}, 0
+    for file in tqdm(files, unit=" pictures", disable=None, leave=False):
+        specimen = Specimen(file.name, read_picture(file), pixel_um=args.pixel_um or 0)
+        field = run.open_field(file.name, specimen.shape)
+        field.add_tile((0, 0), specimen.image)
+        field.close()
+        result = field.refine(args.stages) if args.endpoint and args.stages else field.result()
+        if result.error:
+            raise semwire.WorkerError("stage_failed", result.error)
+        folder = args.out / file.name.replace(".", "_")
+        folder.mkdir(exist_ok=True)
+        write_result(folder, specimen, result)
+        defects[file.name], regions = result.defects, regions + (0 if result.regions is None else result.regions.max())
+    print(f"{name}: {len(files)} pictures" + f", {regions:,} regions" * bool(regions) + f", by model {worker.model}")
+    if any(defects.values()):
+        write_csv(args.out / "defects.csv", defect_table(defects))
+        if not args.pixel_um:
+            print("note: pictures give no scale, so in defects.csv a pixel is taken as 1 mm; give --pixel-um")
+    print(f"wrote a folder for each picture, with map.png and labels.tif, in {args.out}")

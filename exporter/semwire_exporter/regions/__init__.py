@@ -1,0 +1,1 @@
+"""The multi-view network that corrects the classes of a map's regions."""
