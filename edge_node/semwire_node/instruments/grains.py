@@ -13,8 +13,8 @@ def simulate_grains(seed: int, shape: tuple[int, int] = (192, 192)) -> Specimen:
     rng = np.random.default_rng(seed)
     grains, depth, placed = np.zeros(shape, np.int32), np.ones(shape), np.zeros((0, 3))
     wavy = [1.2 * textures.smooth_noise(shape, 12, rng) for _ in range(2)]
-    for y, x, radius in rng.uniform((0, 0, 9), (*shape, 24), (shape[0] * shape[1] // 250, 3)):
-        if (np.hypot(placed[:, 0] - y, placed[:, 1] - x) < 0.8 * (placed[:, 2] + radius)).any():
+    for y, x, radius in rng.uniform((0, 0, 9), (*shape, 24), (shape[0] * shape[1] // 60, 3)):
+        if (np.hypot(placed[:, 0] - y, placed[:, 1] - x) < 0.66 * (placed[:, 2] + radius)).any():
             continue
         placed, window = (
             np.vstack([placed, (y, x, radius)]),
@@ -30,6 +30,6 @@ def simulate_grains(seed: int, shape: tuple[int, int] = (192, 192)) -> Specimen:
         grains[window][nearer], depth[window][nearer] = len(placed), away[nearer]
     grey = np.where(grains > 0, 0.6 + 0.012 * rng.standard_normal(len(placed) + 1)[grains], 0.15)
     seams = borders(np.where(grains > 0, grains, -1)) * np.clip(0.7 + textures.smooth_noise(shape, 7, rng), 0, 1)
-    cracks = textures.veins(shape, 30, 1.5, rng) * np.clip(textures.smooth_noise(shape, 9, rng), 0, 1)
-    grey = ndimage.gaussian_filter(grey * (1 - 0.14 * np.maximum(seams, cracks)), 0.7) + rng.normal(0, 0.025, shape)
+    cracks = textures.veins(shape, 24, 1.8, rng) * np.clip(0.5 + textures.smooth_noise(shape, 9, rng), 0, 1)
+    grey = ndimage.gaussian_filter(grey * (1 - 0.2 * np.maximum(seams, cracks)), 0.7) + rng.normal(0, 0.025, shape)
     return Specimen(f"simulated grains {seed}", (255 * grey.clip(0, 1)).astype(np.uint8), labels=grains)

@@ -22,7 +22,7 @@ from semwire_node.reports.pictures import plain_text
 from semwire_node.reports.region_scores import covering, shape_scores, variation_of_information
 from semwire_node.stages.pipeline import Pipeline
 from semwire_node.stages.scene import Scene
-from semwire_node.stages.topology import TopologyErrors
+from semwire_node.stages.topology import TopologyErrors, pieces
 
 _MODEL = "model alone"
 
@@ -55,7 +55,7 @@ def score_stages(bundle: Bundle, pipeline: Pipeline, folder: Path) -> StageScore
     classes = network.mask_values if isinstance(network, TrainedNetwork) else None
     for each in tqdm(read_labelled(folder, classes), unit=" pictures", disable=None, leave=False):
         assert each.labels is not None
-        result, truth = LocalField(Engine(bundle), each).close(), label(each.labels + 1, connectivity=1) - 1
+        result, truth = LocalField(Engine(bundle), each).close(), pieces(each.labels)
         scenes = {_MODEL: (scene := Scene(unit_image(each.image), result.labels, result._confidence, result.classes))}
         for spec in pipeline.all:
             scenes[f"after {spec['type']}"] = scene = pipeline.run([spec], scene)

@@ -10,6 +10,8 @@ from semwire_node.settings import Settings
 
 _TRIALS, _SAMPLES = 400, 3000
 _ON_PLANE_PX = 0.7
+# By chance, up to a tenth of a swapped or unrectified pair matches; of a good one, about four fifths.
+_LEAST_MATCHED = 0.12
 
 
 class Calibration(Settings):
@@ -19,13 +21,15 @@ class Calibration(Settings):
     """(y, x), the same in both images."""
 
 
-def fit_plane(y: np.ndarray, x: np.ndarray, disparity: np.ndarray, rows: int) -> tuple[float, float, float]:
+def fit_plane(
+    y: np.ndarray, x: np.ndarray, disparity: np.ndarray, shape: tuple[int, ...]
+) -> tuple[float, float, float]:
     """The ground's disparity as a * y + b * x + c: the plane with most of the lower half on it, and least under."""
-    rng, lower = np.random.default_rng(0), np.flatnonzero((y >= rows / 2) & (disparity >= 1))
-    if len(lower) < 100:
+    rng, lower = np.random.default_rng(0), np.flatnonzero((y >= shape[0] / 2) & (disparity >= 1))
+    if (share := 2 * len(lower) / (shape[0] * shape[1])) < _LEAST_MATCHED:
         raise InputError(
             "bad_value",
-            f"only {len(lower)} pixels of the lower half match, too few to find the ground; check that the pair is "
+            f"only {share:.0%} of the lower half matches, too little to find the ground; check that the pair is "
             "rectified, that left and right are not swapped, and that the range of disparities is large enough",
         )
     chosen = rng.choice(lower, _SAMPLES)

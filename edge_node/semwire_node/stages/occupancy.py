@@ -102,7 +102,7 @@ class Occupancy:
                 own = winner[box][masks[box] == number]
                 (near, left, _), (far, right, top) = 1000 * np.percentile(self.places[:, own], [2, 98], axis=1)
                 rows.append({
-                    "id": number, "label": 1, "flags": Flag.CUT * (self.places[2, own].max() > 0.97 * self.most_height_m),
+                    "id": number, "label": 1, "flags": Flag.CUT * (top > 940 * self.most_height_m),
                     "top": box[0].start, "left": box[1].start, "bottom": box[0].stop, "right": box[1].stop,
                     "y_mm": (near + far) / 2, "x_mm": (left + right) / 2, "length_mm": far - near,
                     "width_mm": right - left, "area_mm2": (far - near) * (right - left),

@@ -50,7 +50,7 @@ class SplitStep(Step):
     """The landscape is the log of the distance from a grain's edge, so `lifetime` compares a neck with a bulge."""
 
     type: Literal["split"] = "split"
-    lifetime: PositiveFloat = 0.15
+    lifetime: PositiveFloat = 0.06
     blur_px: Blur = 1.0
 
     def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
@@ -64,7 +64,7 @@ class EdgeStep(Step):
     """With no model, the image itself is the edge map."""
 
     type: Literal["edges"] = "edges"
-    lifetime: PositiveFloat = 0.3
+    lifetime: PositiveFloat = 0.15
     blur_px: Blur = 1.0
 
     def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
@@ -74,7 +74,7 @@ class EdgeStep(Step):
             raise InputError("model_mismatch", f"the image has {have} channels but the edge model needs {want}")
         else:
             inside = special.softmax(Canvas.of(bundle, scene.image).logits(), axis=0)[0]
-        landscape = Landscape(ndimage.gaussian_filter(inside, self.blur_px))
+        landscape = Landscape(ndimage.gaussian_filter(inside * ~scene.background, self.blur_px))
         return scene.parted(landscape.regions(self.lifetime), landscape.diagram())
 
 

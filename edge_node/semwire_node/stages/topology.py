@@ -2,12 +2,14 @@
 
 The map's regions are what its edges enclose. One of them *holds* a true region if it has a fifth of that region's
 pixels off the map's edges, or most of its own pixels there. So edges may be thick or a little off at no cost.
+True region 0 is the outside: a gap into it counts, but its own shape does not.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import label
 
 LEAST_PX = 12
 """Smaller regions, of either side, are not counted."""
@@ -23,6 +25,11 @@ def borders(regions: np.ndarray) -> np.ndarray:
         marked[one] |= differ
         marked[other] |= differ
     return marked
+
+
+def pieces(regions: np.ndarray) -> np.ndarray:
+    """With each connected piece numbered on its own; 0 and -1 stay."""
+    return label(regions.clip(0), connectivity=1) - (regions < 0)
 
 
 def enclosed(edges: np.ndarray) -> np.ndarray:
@@ -63,8 +70,8 @@ class TopologyErrors:
         counted, overlap[0] = overlap.sum(axis=0) >= LEAST_PX, 0
         holds = (overlap > _SHARE * overlap.sum(axis=0)) | (2 * overlap > overlap.sum(axis=1, keepdims=True))
         holds &= counted
-        gaps, splits = (int(np.maximum(holds.sum(axis) - 1, 0).sum()) for axis in (1, 0))
-        return cls(gaps, splits, int((counted & ~holds.any(axis=0)).sum()), ours, truth, holds)
+        gaps, splits = (int(np.maximum(each - 1, 0).sum()) for each in (holds.sum(axis=1), holds.sum(axis=0)[1:]))
+        return cls(gaps, splits, int((counted & ~holds.any(axis=0))[1:].sum()), ours, truth, holds)
 
     @property
     def count(self) -> int:
@@ -78,11 +85,11 @@ class TopologyErrors:
             missing = borders(np.where(holds[ours, truth] & (truth >= 0), truth, -1))
         if self.splits:
             whole = filled(ours)
-            between = _borders_within(np.where(holds[whole, truth] & (truth >= 0), whole, -1), truth)
+            between = _borders_within(np.where(holds[whole, truth] & (truth > 0), whole, -1), truth)
             spurious = ndimage.maximum_filter(between, 2 * _NEAR_PX + 1) & ~ndimage.maximum_filter(true_edges, 3)
         if self.lost:
             spurious |= (holds.sum(axis=0) == 0)[truth] & ~true_edges
-        return missing, spurious & (ours == 0) & (truth >= 0)
+        return missing, spurious & (ours == 0) & (truth > 0)
 
 
 def _borders_within(parts: np.ndarray, regions: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from semwire_node.inference.manifest import FUSIONS, Manifest, RegionNetwork
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import PATTERNS, pattern
 from semwire_node.instruments.specimen import Specimen
+from semwire_node.instruments.textures import scatter
 from semwire_node.stages.region_graph import SIZES, VIEWS, RegionGraph, region_graph
 from semwire_node.stages.relabelling import class_indices
 
@@ -42,6 +43,11 @@ class Network(nn.Module):
     def forward(self, example: Example) -> tuple[Tensor, Tensor]:
         *graph, pixels = as_tensors(self, *example[0], example[1])
         return self.views(*graph).transpose(0, 1), pixels
+
+
+def _weighted(pixels: Tensor) -> Tensor:
+    """A region counts by the cube root of its area: specks matter, but less."""
+    return pixels / pixels.sum(dim=1, keepdim=True).clamp(min=1) ** (2 / 3)
 
 
 class RegionTask(Task):
@@ -72,14 +78,12 @@ class RegionTask(Task):
         return self._held_out
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        """A region counts by the root of its area: specks matter, but less."""
-        weighted = answers / answers.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
-        return multi_view_loss(outputs.transpose(0, 1), weighted, len(VIEWS)) / 10
+        return multi_view_loss(outputs.transpose(0, 1), _weighted(answers), len(VIEWS))
 
     def held_out_error(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
         outputs, pixels = map(torch.cat, zip(*pairs, strict=True))
         chosen = outputs[:, len(VIEWS) + FUSIONS.index(self._config.regions.fusion)].argmax(dim=1, keepdim=True)
-        weighted = pixels / pixels.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
+        weighted = _weighted(pixels)
         return 1 - float(weighted.gather(1, chosen).sum() / weighted.sum())
 
     def _example(self, specimen: Specimen, rng: np.random.Generator) -> Example:
@@ -94,7 +98,7 @@ class RegionTask(Task):
             fraction = schedule.max_fraction * 10 ** rng.uniform(-schedule.fraction_decades, 0)
             field.measure(pattern(rng.choice(PATTERNS), specimen.shape, fraction, rng), rng)
         result = field.close()
-        regions = Regions.of(result.labels)
+        regions, confidence = self._with_specks(result.labels, result.confidence, list(result.classes), rng)
         indices = class_indices(regions.label, result.classes, classes)
         if (indices < 0).all():
             raise InputError(
@@ -105,7 +109,17 @@ class RegionTask(Task):
         pixels = np.bincount(pairs.ravel(), minlength=len(indices) * (len(classes) + 1)).reshape(len(indices), -1)[
             :, 1:
         ]
-        return region_graph(regions, indices, len(classes), result.confidence), pixels.astype(np.float32)
+        return region_graph(regions, indices, len(classes), confidence), pixels.astype(np.float32)
+
+    def _with_specks(
+        self, labels: np.ndarray, confidence: np.ndarray, keys: list[int], rng: np.random.Generator
+    ) -> tuple[Regions, np.ndarray]:
+        """A few images show too few mistakes to learn from, so blots of a wrong class are added."""
+        for _ in range(rng.poisson(self._config.regions.specks)):
+            blot = np.zeros(labels.shape, bool)
+            scatter(blot, 1, 1, np.exp(rng.uniform(0.3, 2.3)), rng.uniform(1, 3), rng)
+            labels[blot], confidence[blot] = rng.choice(keys), rng.uniform(0.4, 0.85)
+        return Regions.of(labels), confidence
 
     def _changed(self, specimen: Specimen, rng: np.random.Generator) -> Specimen:
         changes, image, shape = self._config.augment, unit_image(specimen.image), specimen.shape

@@ -10,16 +10,21 @@ from torch.nn.functional import softplus
 
 from semwire_exporter.unet.patches import PatchTask
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.stages.topology import TopologyErrors, borders
+from semwire_node.stages.topology import TopologyErrors, borders, pieces
 
 CLASSES = ("Inside", "Boundary")
-# Gaps are looked for at the stricter level and splits at the laxer, so an edge must be right with room to spare.
-_LEVELS = (-1.0, 1.0)
+# Gaps are looked for at a stricter level of the log odds and splits at a laxer, so an edge must be right with room to
+# spare. The room is drawn afresh each time, or the network learns to sit just at it.
+_MOST_ROOM = 2.0
+_USUAL_ERROR_PX = 50
 
 
-def _pieces(regions: Tensor) -> np.ndarray:
-    """A patch can cut a region in two, and each piece is then a region."""
-    return label(regions.cpu().numpy(), background=-1, connectivity=1) - 1
+def _weights(odds: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """On the pixels of each topological error. A small one gets more on each pixel, for it counts as much."""
+    gaps = TopologyErrors.of(odds > rng.uniform(0, _MOST_ROOM), truth).locate()[0]
+    splits = TopologyErrors.of(odds > -rng.uniform(0, _MOST_ROOM), truth).locate()[1]
+    errors = label(gaps + 2 * splits)
+    return (errors > 0) * np.sqrt(_USUAL_ERROR_PX / np.bincount(errors.ravel()).clip(8))[errors]
 
 
 class EdgeTask(PatchTask):
@@ -31,17 +36,14 @@ class EdgeTask(PatchTask):
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         """Class-balanced cross-entropy; and, from a fifth of the training on, more of it on gaps and false splits."""
-        odds, truths = outputs[:, 1] - outputs[:, 0], list(map(_pieces, answers))
+        odds, truths = outputs[:, 1] - outputs[:, 0], [pieces(each) for each in answers.cpu().numpy()]
         edges, known = np.stack(list(map(borders, truths))), np.stack(truths) >= 0
         weights = np.where(edges, 0.5 / max(edges.sum(), 1), known * 0.5 / max((known & ~edges).sum(), 1))
         schedule = self._config.training
         if schedule.topology_weight and self._step >= schedule.steps / 5:
+            rng = np.random.default_rng(self._step)
             for weight, each, truth in zip(weights, odds.detach().cpu().numpy(), truths, strict=True):
-                wrong = (
-                    TopologyErrors.of(each > _LEVELS[1], truth).locate()[0],
-                    TopologyErrors.of(each > _LEVELS[0], truth).locate()[1],
-                )
-                weight += schedule.topology_weight * (wrong[0] | wrong[1]) / max(edges.sum(), 1)
+                weight += schedule.topology_weight * _weights(each, truth, rng) / max(edges.sum(), 1)
         signs, weighted = (
             torch.as_tensor(each, dtype=odds.dtype, device=odds.device) for each in (1 - 2.0 * edges, weights)
         )
@@ -51,7 +53,7 @@ class EdgeTask(PatchTask):
         """Topological errors, as a share of those and the true regions together."""
         errors = regions = 0
         for outputs, answers in pairs:
-            truth = _pieces(answers[0])
+            truth = pieces(answers[0].cpu().numpy())
             errors += TopologyErrors.of((outputs[0, 1] > outputs[0, 0]).cpu().numpy(), truth).count
             regions += truth.max() + 1
         return float(errors / (errors + regions))

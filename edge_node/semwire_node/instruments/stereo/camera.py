@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import semwire
+from semwire.errors import InputError
 from semwire_node.inference.inputs import unit_image
 from semwire_node.inference.untrained import CHANNELS
 from semwire_node.instruments.stereo.matching import Matches, match
@@ -23,6 +24,11 @@ def grey(image: np.ndarray) -> np.ndarray:
     return values / max(1, values.max())
 
 
+def _nearest(plane: tuple[float, float, float], pair: Pair) -> float:
+    """The ground's disparity in the middle of the bottom row."""
+    return max(float(np.dot(plane, (len(pair.left), pair.left.shape[1] / 2, 1))), 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Shot:
     pair: Pair
@@ -33,13 +39,18 @@ class Shot:
     def of(cls, pair: Pair, disparities: int = 128) -> "Shot":
         matches = match(grey(pair.left), grey(pair.right), min(disparities, MOST_DISPARITIES))
         y, x = np.nonzero(matches.confident)
-        plane = fit_plane(y, x, matches.disparities[0, y, x], len(pair.left))
+        plane = fit_plane(y, x, matches.disparities[0, y, x], pair.left.shape)
+        if (nearest := _nearest(plane, pair)) > min(disparities, MOST_DISPARITIES):
+            raise InputError(
+                "bad_value",
+                f"the ground alone reaches a disparity of {nearest:.0f}, but only {disparities} were searched; "
+                f"raise --disparities, up to {MOST_DISPARITIES}",
+            )
         return cls(pair, matches, Ground(pair.calibration, plane))
 
     def start_run(self, worker: semwire.Worker, name: str) -> semwire.Run:
         """Its pixel size is the one at the ground's nearest visible spot."""
-        height, width = self.pair.left.shape[:2]
-        nearest = max(np.dot(self.ground.plane, (height, width / 2, 1)), 1)
+        nearest = _nearest(self.ground.plane, self.pair)
         return worker.start_run(
             name, pixel_um=1e6 * self.pair.calibration.baseline_m / nearest, channels=CHANNELS, kind="values"
         )

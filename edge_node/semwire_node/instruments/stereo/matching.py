@@ -1,6 +1,7 @@
 """Semi-global matching that keeps several disparities for each pixel of the left image.
 
-Every valley of a pixel's cost curve is a candidate, weighted by how little it lies above the deepest.
+Every valley of a pixel's cost curve is a candidate, weighted by how little it lies above the deepest. Beside a
+jump in depth, so is the jump's other side.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,9 @@ MOST_CELLS = 1_500_000_000
 """Pixels times disparities; each takes two bytes."""
 # A valley this much higher than another, in summed cost, has 1 / e of its weight.
 _TEMPERATURE = 180.0
-_LEAST_WEIGHT = 0.01
+_LEAST_ODDS = 0.05
+# Of the far and the near side of an edge. Matching makes near things too wide, so the far side is likelier.
+_EDGE_ODDS = (0.5, 0.3)
 # By how much a confident valley is deeper than the next.
 _MARGIN = 100
 
@@ -25,7 +28,7 @@ class Matches(NamedTuple):
     disparities: np.ndarray
     """(candidates, h, w) float32, the best first."""
     weights: np.ndarray
-    """Likewise. A pixel's add up to at most 1, and 0 means no candidate."""
+    """Likewise. A pixel's add up to 1, and 0 means no candidate."""
     confident: np.ndarray
     """(h, w): the best is a clear winner, and the right image agrees."""
 
@@ -41,29 +44,65 @@ def match(left: np.ndarray, right: np.ndarray, disparities: int = 128) -> Matche
             "shrink the images or the range",
         )
     found, costs, from_right = sweep(left.astype(np.float32), right.astype(np.float32), count)
-    weights = np.exp((costs[0] - costs) / np.float32(_TEMPERATURE))
-    weights /= weights.sum(axis=0)
-    found[0] = _median(found[0])
-    agreed = _drop_specks(_agreed(found[0], from_right), found[0])
+    best = _median(found[0])
+    agreed = _drop_specks(_agreed(best, from_right), best)
     # Where the views disagree the pixel is mostly hidden from one of them, and lies with its farther neighbour.
-    behind = fill_from_behind(found[0], agreed)
-    moved = np.abs(behind - found[0]) > 1
-    found[:, moved] = behind[moved], *found[:-1, moved]
-    weights[:, moved] = np.full(moved.sum(), 0.25), *(0.5 * weights[:-1, moved])
-    return Matches(found, weights * (weights >= _LEAST_WEIGHT), agreed & (costs[1] - costs[0] > _MARGIN))
+    best = _median(fill_from_behind(best, agreed))
+    odds = np.exp((costs[0] - costs) / np.float32(_TEMPERATURE)) * np.where(agreed, np.float32(1), np.float32(0.6))
+    candidates = _choose(best, found, odds, _around(best, np.minimum), _around(best, np.maximum))
+    return Matches(*candidates, agreed & (costs[1] - costs[0] > _MARGIN))
 
 
 def _median(disparity: np.ndarray) -> np.ndarray:
-    """Of three along each row, then of three along each column."""
+    """Of five along each column, then of five along each row."""
     for _ in range(2):
-        padded = np.pad(disparity, ((1, 1), (0, 0)), "edge")
-        disparity = np.clip(disparity, np.minimum(padded[:-2], padded[2:]), np.maximum(padded[:-2], padded[2:])).T
+        padded = np.pad(disparity, ((2, 2), (0, 0)), "edge")
+        a, b, c, d = padded[:-4], padded[1:-3], padded[3:-1], padded[4:]
+        one, other = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
+        disparity = np.minimum(np.maximum(disparity, np.minimum(one, other)), np.maximum(one, other)).T
     return disparity
 
 
+def _around(disparity: np.ndarray, extreme: np.ufunc) -> np.ndarray:
+    """The least or greatest within four pixels, which is as far as a census word looks."""
+    padded = np.pad(disparity, 4, "edge")
+    for step in (1, 2, 4, 1):
+        padded = extreme(padded[step:], padded[:-step])
+        padded = extreme(padded[:, step:], padded[:, :-step])
+    return padded
+
+
+@kernel
+def _choose(
+    best: np.ndarray, valleys: np.ndarray, odds: np.ndarray, farthest: np.ndarray, nearest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """After the best, the likeliest of the valleys and the two sides of a nearby edge that differ from those chosen."""
+    disparities, weights = np.zeros(valleys.shape, np.float32), np.zeros(valleys.shape, np.float32)
+    count = len(valleys)
+    values, chances = np.empty(count + 2, np.float32), np.empty(count + 2, np.float32)
+    for y in range(best.shape[0]):
+        for x in range(best.shape[1]):
+            for n in range(count):
+                values[n], chances[n] = valleys[n, y, x], odds[n, y, x]
+            values[count], values[count + 1] = farthest[y, x], nearest[y, x]
+            chances[count], chances[count + 1] = _EDGE_ODDS
+            value, chance, total = best[y, x], np.float32(1), np.float32(0)
+            for rank in range(count):
+                disparities[rank, y, x], weights[rank, y, x], total = value, chance, total + chance
+                chosen, chance = value, np.float32(0)
+                for n in range(count + 2):
+                    chances[n] *= abs(values[n] - chosen) > 1
+                    value, chance = values[n] if chances[n] > chance else value, max(chance, chances[n])
+                chance *= chance >= _LEAST_ODDS
+            for rank in range(count):
+                weights[rank, y, x] /= total
+    return disparities, weights
+
+
 def _agreed(disparity: np.ndarray, from_right: np.ndarray) -> np.ndarray:
-    columns = np.arange(disparity.shape[1]) - np.rint(disparity).astype(int)
-    return (columns >= 0) & (np.abs(np.take_along_axis(from_right, columns.clip(0), axis=1) - disparity) <= 1.5)
+    """A match at the right image's very edge does not count, for its census word is partly made up."""
+    columns = np.arange(disparity.shape[1], dtype=np.int32) - (disparity + 0.5).astype(np.int32)
+    return (columns >= 4) & (np.abs(np.take_along_axis(from_right, columns.clip(0), axis=1) - disparity) <= 1.5)
 
 
 @kernel
