@@ -15,13 +15,17 @@ check: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA is a folder that holds tima/. Each bundle learns with the ones before it in place.
+# DATA is a folder that holds tima/ and wood/. Each bundle learns with the ones before it in place.
 models: .venv/dev.stamp
 	for name in demo class-free gain; do \
 		rm -f build/$$name.pt && \
 		$(BIN)/semwire-export train exporter/configs/$$name.toml --data "$(DATA)" --out build/$$name.pt && \
 		$(BIN)/semwire-export convert build/$$name.pt --out edge_node/semwire_node/models/$$name || exit 1; \
 	done
+	rm -f build/boards.pt build/timber.pt
+	$(BIN)/semwire-export train exporter/configs/boards.toml --data "$(DATA)" --out build/boards.pt
+	$(BIN)/semwire-export train exporter/configs/timber.toml --unet build/boards.pt --out build/timber.pt
+	$(BIN)/semwire-export convert build/timber.pt --out edge_node/semwire_node/models/timber --precision int8
 
 protocol/examples/node/node_modules: protocol/examples/node/package.json | programs
 	cd protocol/examples/node && npm install --silent --no-audit --no-fund --no-package-lock

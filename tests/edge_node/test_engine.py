@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from semwire import EnergyAxis, InputError, WorkerError
+from semwire import EnergyAxis, InputError, Phase, WorkerError
 from semwire.messages import AddPoints, AddTile, CloseField, OpenField, StartRun
 from semwire.mirror import Mirror
 from semwire_node.engine import Engine
+from semwire_node.engine.legend import Legend
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import Acquisition
 from semwire_node.instruments.simulator import Recipe, simulate
@@ -126,3 +129,11 @@ def test_the_demo_model_maps_an_unseen_specimen_on_any_detector(demo_bundle, acq
     specimen = simulate(11, (128, 128), Recipe(grain_px=25), acquisition)
     scores = evaluate(demo_bundle, specimen, [0.03], ["grid"]).trials["grid"][0].scores
     assert scores[OURS].error < 0.75 * scores["nearest point"].error
+
+
+def test_phases_that_a_library_gives_one_name_are_shown_as_one():
+    names = ["Apatite", "Quartz", "Apatite", "Apatite"]
+    legend = Legend(SimpleNamespace(classes={key: Phase(key, name, "", "library") for key, name in enumerate(names)}))
+    assert legend.relink() == [2, 3] and [phase.name for phase in legend.classes(range(4))] == ["Apatite", "Quartz"]
+    legend.rename(3, "Fluorapatite")
+    assert legend.relink() == [3] and legend.lookup().tolist() == [0, 1, 0, 3, -1]

@@ -267,3 +267,12 @@ def test_defects_are_whole_across_bands(seed, width, rows, wrap):
     expected = [(np.argwhere(regions == n)[0, 0], (regions == n).sum()) for n in set(regions.flat) - {0}]
     assert sorted(zip(table["top"], table["area_mm2"], strict=True)) == sorted(expected)
     assert table["id"].tolist() == list(range(1, len(expected) + 1))
+
+
+def test_a_slow_camera_with_large_blocks_is_no_belt_stop(tmp_path):
+    line = Line(tmp_path, ())
+    for top in range(0, HEIGHT, 300):
+        line.scan(top, top + 300, 300, laser=False)
+        line.wait(0.3)
+        line.wait(2)
+    assert not line.close().flags.any()

@@ -51,7 +51,7 @@ def _worker(command: ArgumentParser, default: str = DEFAULT_ENDPOINT, stored: bo
 
 
 def parser() -> ArgumentParser:
-    root = ArgumentParser(prog="semwire", description="Mineral maps from an image and a few EDS points.")
+    root = ArgumentParser(prog="semwire", description="Live segmentation from an image and a few point measurements.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> ArgumentParser:

@@ -24,6 +24,8 @@ def run(args: Namespace) -> None:
     calibration = {"focal_px": args.focal_px, "baseline_m": args.baseline_m, "centre_px": args.centre_px}
     pairs = find_pairs(args.file, args.right, calibration, args.calibration)
     files = [] if pairs else camera_pictures(args.file)
+    if args.report and (pairs or files):
+        raise InputError("bad_value", "--report is for mineral maps; pictures get their tables without it")
     if pairs:
         if any(stage["type"] != "obstacles" for stage in args.stages or ()):
             raise InputError("bad_value", "a stereo pair takes only the stage obstacles")

@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 import semwire
+from semwire.errors import InputError
 from semwire_node.instruments import line
 from semwire_node.instruments.readers.pictures import picture_width, read_picture
 from semwire_node.instruments.specimen import Specimen
@@ -20,11 +21,15 @@ def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Nam
     run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
     # A file has no deadline.
     strip = run.open_strip(args.file.resolve().name, max(map(picture_width, files)), deadline_s=1e9)
-    firsts, lines = list[int](), 0
+    firsts, lines, kinds = list[int](), 0, set[object]()
 
     def read(file: Path) -> Specimen:
+        image = read_picture(file)
+        kinds.add((image.shape[2:], image.dtype))
+        if len(kinds) > 1:
+            raise InputError("bad_file", f"{file} differs from the pictures before it in its colours or bit depth")
         firsts.append(lines)
-        return Specimen(file.stem, read_picture(file))
+        return Specimen(file.stem, image)
 
     pictures = map(read, tqdm(files, unit=" pictures", disable=None, leave=False))
     for lines in line.play(strip, pictures, np.random.default_rng(), block_lines=1024):  # noqa: B007

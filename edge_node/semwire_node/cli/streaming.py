@@ -39,6 +39,11 @@ def stream(
         result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left, stages)
         for name, plane in whole.items():
             plane[top : top + _PART_SIDE, left : left + _PART_SIDE] = getattr(result, name)
+        if result.regions is not None:
+            regions = whole.setdefault("regions", np.zeros(specimen.shape, np.int32))
+            regions[top : top + _PART_SIDE, left : left + _PART_SIDE] = result.regions + regions.max() * (
+                result.regions > 0
+            )
         points, classes = points + result.points, classes | result.classes
     return replace(
         result,
@@ -47,7 +52,6 @@ def stream(
         points=points,
         origin=(0, 0),
         estimate=None,
-        regions=None,
         defects=(),
         diagram=None,
     )
@@ -93,6 +97,7 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
         f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
         f"({result.measured.mean():.1%})"
     ]
+    lines += [f"warning: {result.error}"] if result.error else []
     if any(result.offset):
         lines.append(f"the points lie {result.offset} pixels off the image; the map is corrected")
     if estimate := result.estimate:

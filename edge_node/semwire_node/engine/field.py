@@ -10,8 +10,7 @@ Invariants:
 import copy
 import logging
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from semwire.messages import (
     AddTile,
     Change,
     CloseField,
-    Estimate,
     FieldInfo,
     FieldWrite,
     OpenField,
@@ -37,15 +35,14 @@ from semwire.messages import (
 from semwire.mirror import PLANES
 from semwire_node.arrays import Work, complete, spend
 from semwire_node.engine.context import Context
-from semwire_node.engine.jobs import Job
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.live import LiveField, PhaseSums
 from semwire_node.engine.published import PublishedMap
-from semwire_node.engine.refinement import Planes, refine
+from semwire_node.engine.record import Progress, Record
+from semwire_node.engine.refinement import Planes, Refiner
 from semwire_node.inference.model import Model
 from semwire_node.packing import pack, unpack
 from semwire_node.sampling.sampler import Gain, Sampler
-from semwire_node.stages.pipeline import Spec
 
 log = logging.getLogger(__name__)
 
@@ -54,41 +51,6 @@ _REFRESH_PATCHES = 128
 _REFRESH_BUDGET = 5_000
 # A field must have room for this share of its pixels to be measured.
 _USUAL_POINTS = 0.12
-
-
-@dataclass
-class Progress:
-    """How much of a field's input something covers."""
-
-    writes: int = 0
-    points: int = 0
-    tiles: int = 0
-    reflects: dict[str, int] = field(default_factory=dict)
-
-
-@dataclass
-class Record:
-    opening: OpenField
-    received: Progress
-    published: Progress
-    state: str = "open"
-    closing: bool = False
-    error: str | None = None
-    revision: int = 1
-    map_revision: int = 1
-    image_channels: int = 0
-    offset: tuple[int, int] = (0, 0)
-    class_ids: tuple[int, ...] = ()
-    estimate: Estimate | None = None
-    audits: tuple[tuple[int, int, int], ...] = ()
-    audited_pixels: int = 0
-    stages: tuple[dict[str, Any], ...] = ()
-    refinement: str = ""
-    """`waiting` or `shown`; or why the stages failed."""
-
-
-def repeats_of(stages: Sequence[Spec]) -> list[str]:
-    return [name for stage in stages for name in stage.get("fields", ())]
 
 
 class Field:
@@ -114,8 +76,7 @@ class Field:
         self._held: list[FieldWrite] | None = None
         self._work: Work | None = None
         self._refresh_is_due = False
-        self._context, self._siblings = context, siblings
-        self._job: Job[dict[str, bytes] | str] | None = None
+        self.refiner = Refiner(record, context, siblings)
 
     @classmethod
     def new(
@@ -129,13 +90,6 @@ class Field:
     ) -> "Field":
         progress = Progress(reflects={opening.client: opening.seq})
         return cls(start, model, legend, Record(opening, progress, replace(progress)), context, siblings)
-
-    @staticmethod
-    def unpack_record(saved: dict[str, Any]) -> Record:
-        parts: dict[str, Any] = {key: Progress(**saved[key]) for key in ("received", "published")}
-        estimate = saved["estimate"] and Estimate(**saved["estimate"])
-        parts |= {"opening": OpenField(**saved["opening"]), "estimate": estimate}
-        return Record(**saved | parts)
 
     def pack(self, revision: int) -> bytes:
         """The record as a restart will find it: showing the snapshot, from this revision on."""
@@ -170,14 +124,7 @@ class Field:
 
     @property
     def busy(self) -> bool:
-        return self._is_mapping or self._can_refine
-
-    @property
-    def _can_refine(self) -> bool:
-        if self._job or not self.waits:
-            return bool(self._job and self._job.done)
-        other = self._context.stage_job
-        return not (self.behind or (other and not other.done) or any(each.behind for each in self._repeats().values()))
+        return self._is_mapping or self.refiner.can_go_on(self.behind)
 
     @property
     def _is_mapping(self) -> bool:
@@ -262,7 +209,7 @@ class Field:
         """Work until `budget` is spent or a piece of work is finished, and return what was spent."""
         live = self.live
         if live is None or not self._is_mapping:
-            return self._refine() if self._can_refine else 0
+            return self._refine() if self.refiner.can_go_on(self.behind) else 0
         try:
             if not self._work and self._needs_survey:
                 self._work = live.survey(self._legend, self.revision, self.record.published.points)
@@ -279,14 +226,6 @@ class Field:
             self.record.error = f"field {self.opening.field} failed in the worker: {type(error).__name__}: {error}"
             self.end("failed")
             return budget
-
-    def set_stages(self, stages: tuple[dict[str, Any], ...]) -> None:
-        """Go back to the model's own map, until these have run on it."""
-        record = self.record
-        record.revision += 1
-        if record.refinement == "shown":
-            record.map_revision = record.revision
-        record.stages, record.refinement, self._job = stages, "waiting" if stages else "", None
 
     def planes(self) -> Planes:
         """The model's map as it is now, with merged phases as one."""
@@ -306,15 +245,15 @@ class Field:
         record.state, self.live, self._shown, self._work = state, None, None, None
         record.published, record.offset, record.class_ids = self.parked_at
         if state in ("failed", "deleted"):
-            record.refinement, self._job = "", None
+            self.refiner.ask(())
         record.revision = record.map_revision = record.revision + 1
         self._update_classes()
 
     def follow_legend(self, remapped: Sequence[int] = ()) -> None:
         """Publish a revision if a class of this field was renamed, or is among those `remapped`."""
         remapped = [key for key in remapped if key in self.record.class_ids]
-        if remapped and self.record.refinement in ("waiting", "shown"):
-            self.set_stages(self.record.stages)
+        if remapped and self.record.refinement:
+            self.refiner.ask(self.record.stages)
         if remapped or self._legend.classes(self.record.class_ids) != self._classes:
             self.record.revision += 1
             if self._shown:
@@ -354,8 +293,8 @@ class Field:
             tiles=record.published.tiles,
             reflects=record.published.reflects,
             classes=self._classes if since < self._classes_revision else None,
-            estimate=record.estimate,
-            error=record.error or (None if record.refinement in ("", "waiting", "shown") else record.refinement),
+            estimate=record.estimate if record.is_audited else None,
+            error=record.error or record.stage_error,
             stages=tuple(stage["type"] for stage in record.stages if refined),
             refining=self.waits,
             **found,
@@ -371,35 +310,25 @@ class Field:
     def result(self, since: int, ref: int) -> Change:
         """A change with the audits that a report needs."""
         self.raise_failure()
+        if not self.record.is_audited:
+            return self.change(since, ref)
         shown_as = self._legend.shown_as
         audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audits)
         return replace(self.change(since, ref), audits=audits, audited_pixels=self.record.audited_pixels)
 
-    def _repeats(self) -> dict[str, "Field"]:
-        named = {name: self._siblings.get(name) for name in repeats_of(self.record.stages)}
-        return {name: each for name, each in named.items() if isinstance(each, Field)}
-
     def _refine(self) -> int:
-        record, context = self.record, self._context
-        if self._job:
-            outcome, self._job = self._job.result(), None
-            self.unsaved = self.unsaved | ({} if isinstance(outcome, str) else outcome)
-            record.refinement = outcome if isinstance(outcome, str) else "shown"
-            record.revision = record.map_revision = record.revision + 1
+        record = self.record
+        if (parts := self.refiner.collect()) is not None:
+            self.unsaved = self.unsaved | parts
             return 0
-        assert self._store is not None
-        tiles, repeats = list(self._store.inputs(self.opening, "AddTile")), self._repeats()
-        if added := {key for each in repeats.values() for key in each.record.class_ids} - set(record.class_ids):
-            record.class_ids = (*record.class_ids, *sorted(added))
+        # A consensus of repeated scans may give this field their classes.
+        if added := {key for each in self.refiner.repeats.values() for key in each.record.class_ids} - set(
+            record.class_ids
+        ):
+            record.class_ids, record.revision = (*record.class_ids, *sorted(added)), record.revision + 1
             self.parked_at = (*self.parked_at[:2], record.class_ids)
-            record.revision += 1
             self._update_classes()
-        maps = self.planes(), {name: each.planes() for name, each in repeats.items()}
-        work = partial(
-            refine, context.pipeline, record.stages, self.opening, tiles, *maps, self._classes, self.start.pixel_um
-        )
-        self._job = context.stage_job = Job(work)
-        context.run_job(self._job)
+        self.refiner.start(self.planes(), self._classes, self.start.pixel_um)
         return _REFRESH_BUDGET
 
     def _snapshot(self, part: str) -> bytes | None:
@@ -429,8 +358,7 @@ class Field:
             live.segmenter.finish()
             self.record.state = "closed"
             self._leave(snapshot, covered)
-            if not self.waits:
-                self.set_stages(self._context.pipeline.on_close)
+            self.refiner.closed()
         self.record.published = covered
 
     def _park(self, live: LiveField) -> Work:
@@ -457,7 +385,7 @@ class Field:
 
     def _publish(self, live: LiveField) -> None:
         record = self.record
-        self.set_stages(record.stages if self.waits else ())
+        self.refiner.ask(record.stages if self.waits else ())
         if self._shown is None:
             self._shown, record.map_revision = live.map, record.revision
         live.paint(record.revision)

@@ -19,6 +19,8 @@ class Legend:
         self.names: dict[int, str] = {}
         self.merges: dict[int, int] = {}
         self.weights: dict[int, float] = {}
+        self._links: dict[int, int] = {}
+        """The merges; and from phases that a library gives one name, to the first of them."""
         self._shown: dict[int, tuple[Phase, Phase]] = {}
         """The model's phase and the users' view of it. Every revision asks for these, and they seldom change."""
 
@@ -42,6 +44,16 @@ class Legend:
             raise InputError("bad_value", f"phase {into} is phase {key}, or was merged into it; undo that first")
         self.merges[key] = into
 
+    def relink(self) -> list[int]:
+        """Follow the users' edits and the model's names. Returns the classes that are now shown as another."""
+        before = {key: self.shown_as(key) for key in self._model.classes}
+        touched, first = {*self.names, *self.merges, *self.merges.values()}, dict[str, int]()
+        self._links = dict(self.merges)
+        for key, phase in sorted(self._model.classes.items()):
+            if phase.status == "library" and first.setdefault(phase.name, key) != key and key not in touched:
+                self._links[key] = first[phase.name]
+        return [key for key, shown in before.items() if self.shown_as(key) != shown]
+
     def weigh(self, key: int, weight: float) -> None:
         self._check(key)
         if not 0 <= weight <= 1000:
@@ -61,12 +73,12 @@ class Legend:
 
     def classes(self, keys: Iterable[int]) -> tuple[Phase, ...]:
         """These classes as users see them."""
-        shown = sorted({self.shown_as(key) for key in keys} if self.merges else keys)
+        shown = sorted({self.shown_as(key) for key in keys} if self._links else keys)
         return tuple(self._phase(key) for key in shown)
 
     def lookup(self) -> np.ndarray | None:
         """Index it with labels to get the merged ones; None if nothing is merged."""
-        if not self.merges:
+        if not self._links:
             return None
         return np.array([*map(self.shown_as, range(len(self._model.classes))), -1], np.int16)
 
@@ -92,8 +104,8 @@ class Legend:
 
     def _chain(self, key: int) -> list[int]:
         chain = [key]
-        while chain[-1] in self.merges:
-            chain.append(self.merges[chain[-1]])
+        while chain[-1] in self._links:
+            chain.append(self._links[chain[-1]])
         return chain
 
     def _check(self, key: int) -> None:

@@ -4,10 +4,10 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from semwire_node.engine.field import Progress
+from semwire_node.engine.record import Progress
 
-STOP_S = 1.0
-"""With no new line for this long, the belt counts as stopped."""
+# With no new line for this long, and for this many of the usual waits between blocks, the belt counts as stopped.
+_STOP_S, _STOP_WAITS = 1.0, 3
 # How fast a sender's clock may fall behind ours. Crystals differ by a tenth of this.
 _DRIFT = 1e-3
 
@@ -24,17 +24,21 @@ class Pace:
         self._deadline_s = deadline_s
         self._marks: deque[_Mark] = deque()
         self._moved_s = self._least_lag_s = math.inf
-        self._delay_s = 0.0
+        self._delay_s, self._sent_s = 0.0, -math.inf
+        self._waits_s = deque([math.inf], 2)
 
     def moved(self, now_s: float, sent_s: float | None) -> None:
         """New lines have come. `sent_s` is on the sender's clock: what it lags beyond its least was spent queueing."""
+        if self._moved_s < math.inf and sent_s != self._sent_s:  # the parts of one block share their time
+            self._waits_s.append(now_s - self._moved_s)
         if sent_s is not None:
+            self._sent_s = sent_s
             self._least_lag_s = min(self._least_lag_s + _DRIFT * max(0, now_s - self._moved_s), now_s - sent_s)
             self._delay_s = now_s - sent_s - self._least_lag_s
         self._moved_s, self.stopped = now_s, False
 
     def has_just_stopped(self, now_s: float) -> bool:
-        return not self.stopped and now_s - self._moved_s >= STOP_S
+        return not self.stopped and now_s - self._moved_s >= max(_STOP_S, _STOP_WAITS * min(self._waits_s))
 
     def reached(self, ready: int, now_s: float, progress: Progress) -> None:
         """With this much input, the rows before `ready` can be computed."""

@@ -19,8 +19,10 @@ from semwire.messages import (
 from semwire_node import VERSION
 from semwire_node.engine.archived import ArchivedModel
 from semwire_node.engine.context import Context
-from semwire_node.engine.field import Field, repeats_of
+from semwire_node.engine.field import Field
 from semwire_node.engine.legend import Legend
+from semwire_node.engine.record import Record, StripRecord
+from semwire_node.engine.refinement import repeats_of
 from semwire_node.engine.strip import Strip
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.model import ClassFreeModel
@@ -73,6 +75,7 @@ class Run:
             model = ArchivedModel(start.run, saved["made_with"]["model"], classes, saved["model"])
         run = cls(start, model, saved["made_with"], context)
         run.legend.names, run.legend.merges, run.legend.weights = saved["legend"]
+        run.legend.relink()
         return run
 
     def pack(self) -> bytes:
@@ -100,9 +103,9 @@ class Run:
         saved = unpack(packed)
         field: Field | Strip
         if "frontier" in saved:
-            field = Strip(self.start, self.model, self.legend, Strip.unpack_record(saved), self._context)
+            field = Strip(self.start, self.model, self.legend, StripRecord.unpack(saved), self._context)
         else:
-            field = Field(self.start, self.model, self.legend, Field.unpack_record(saved), self._context, self.fields)
+            field = Field(self.start, self.model, self.legend, Record.unpack(saved), self._context, self.fields)
         self.fields[field.opening.field] = field
         return field
 
@@ -125,12 +128,11 @@ class Run:
                 raise InputError(
                     "bad_value", f"a repeat must be a closed field of the same shape, and {name!r:.60} is none"
                 )
-        target.set_stages(stages)
+        target.refiner.ask(stages)
         return target
 
     def edit(self, write: RenamePhase | MergePhases | SetWeight) -> list[Field | Strip]:
         """Apply a user's change to the classes; returns the fields that have a new revision."""
-        before = {key: self.legend.shown_as(key) for key in self.model.classes}
         if isinstance(write, RenamePhase):
             self.legend.rename(write.phase, write.name)
         elif isinstance(write, MergePhases):
@@ -140,14 +142,14 @@ class Run:
         for field in self.frames:
             if field.live:
                 field.live.surveyed = -1
-        return self._follow([key for key, shown in before.items() if self.legend.shown_as(key) != shown])
+        return self._follow()
 
     def follow_model(self) -> list[Field | Strip]:
         """Pass on names that the model has changed; returns the fields that have a new revision."""
         if self._followed == self.model.classes:
             return []
         self._followed = dict(self.model.classes)
-        return self._follow([])
+        return self._follow()
 
     def phases(self, ref: int) -> Phases:
         classes = self.legend.classes({key for field in self.frames for key in field.record.class_ids})
@@ -176,9 +178,9 @@ class Run:
             fields=tuple(field.info() for field in self.fields.values()) if with_fields else (),
         )  # fmt: skip
 
-    def _follow(self, remapped: list[int]) -> list[Field | Strip]:
+    def _follow(self) -> list[Field | Strip]:
         self.edition += 1
-        revisions = {field: field.revision for field in self.fields.values()}
+        remapped, revisions = self.legend.relink(), {field: field.revision for field in self.fields.values()}
         for field in revisions:
             field.follow_legend(remapped)
         return [field for field, revision in revisions.items() if field.revision != revision]

@@ -9,15 +9,15 @@ Invariants:
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from semwire import checks, limits
-from semwire.defects import COLUMNS, Flag
+from semwire.defects import Flag
 from semwire.errors import InputError, WorkerError
 from semwire.messages import (
     AddLines,
@@ -32,15 +32,15 @@ from semwire.messages import (
     StartRun,
 )
 from semwire_node.engine.context import Context
-from semwire_node.engine.field import Progress
 from semwire_node.engine.jobs import Job
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.pace import Pace
+from semwire_node.engine.record import Progress, StripRecord
+from semwire_node.engine.shelf import Shelf, band_parts
 from semwire_node.inference.model import Model
-from semwire_node.packing import pack, unpack
+from semwire_node.packing import pack
 from semwire_node.strips.frontier import Frontier
-from semwire_node.strips.runs import NO_RUNS
-from semwire_node.strips.tracking import Geometry, Tracker
+from semwire_node.strips.tracking import Geometry
 from semwire_node.strips.window import BRIDGE_LINES, Segmented, assemble, segment
 
 log = logging.getLogger(__name__)
@@ -49,26 +49,6 @@ log = logging.getLogger(__name__)
 _BAND_PIXELS = 1 << 20
 _LEAST_ROWS, _MOST_ROWS = 256, 2048
 _JOBS = 3
-_REPLY_PIXELS = 1 << 22
-_REPLY_ROWS = 1 << 16
-
-
-@dataclass
-class StripRecord:
-    opening: OpenStrip
-    received: Progress
-    published: Progress
-    frontier: Frontier
-    final: int
-    tracker: Tracker = field(default_factory=Tracker)
-    state: str = "open"
-    closing: bool = False
-    error: str | None = None
-    revision: int = 1
-    dtype: str = ""
-    image_channels: int = 1
-    stops: tuple[int, ...] = ()
-    """Lines after which the belt stood still, until their rows are final."""
 
 
 class _Band(NamedTuple):
@@ -84,6 +64,7 @@ class Strip:
         self.class_ids = tuple(model.classes)
         self._model, self._legend, self._context = model, legend, context
         self._classes = legend.classes(self.class_ids)
+        self._shelf = Shelf(self.opening, context)
         self._pace = Pace(self.opening.deadline_s)
         self._bands: deque[_Band] = deque()
         self._halo = self._wanted = 0
@@ -96,17 +77,6 @@ class Strip:
         return cls(
             start, model, legend, StripRecord(opening, Progress(), Progress(), Frontier(first, first), first), context
         )
-
-    @staticmethod
-    def unpack_record(saved: dict[str, Any]) -> StripRecord:
-        kinds = {
-            "opening": OpenStrip,
-            "received": Progress,
-            "published": Progress,
-            "frontier": Frontier,
-            "tracker": Tracker,
-        }
-        return StripRecord(**saved | {key: kind(**saved[key]) for key, kind in kinds.items()})
 
     def pack(self, revision: int) -> bytes:
         return pack(vars(self.record) | {"revision": revision})
@@ -123,9 +93,7 @@ class Strip:
     def busy(self) -> bool:
         if self._bands and self._bands[0].job.done:
             return True
-        return self.live and bool(
-            self._next_rows() or self._is_over or self._pace.has_just_stopped(self._context.now_s)
-        )
+        return self.live and bool(self._next_rows() or self._is_over or self._has_just_stopped)
 
     @property
     def waits(self) -> bool:
@@ -244,7 +212,7 @@ class Strip:
             if self._is_over:
                 record.published = replace(record.received)
                 self.end("closed")
-            elif self._pace.has_just_stopped(self._context.now_s):
+            elif self._has_just_stopped:
                 self._pace.stopped, record.stops = True, (*record.stops, record.frontier.camera - 1)
                 record.revision += 1
         except Exception as error:
@@ -265,18 +233,12 @@ class Strip:
 
     def rows(self, start: int, planes: bool = True, ref: int = 0) -> Rows:
         """Some whole bands, from the one that holds line `start` on; none if it is not final yet."""
-        record, flags, defects, runs = self.record, [np.zeros(0, np.uint8)], [np.zeros((0, len(COLUMNS)))], [NO_RUNS]
-        room, stop = _REPLY_PIXELS // self.opening.width if planes else _REPLY_ROWS, record.final
-        for stop, packed in self._parts("marks", start):
-            band_flags, table = unpack(packed)
-            flags.append(band_flags)
-            defects.append(table)
-            if planes:
-                runs.append(unpack(self._part(_name("runs", stop))))
-            if (room := room - len(band_flags) - len(table)) <= 0:
-                break
-        lengths, labels, confidence = map(np.concatenate, zip(*runs, strict=True))
-        table, marks, lookup = np.concatenate(defects), np.concatenate(flags), self._legend.lookup()
+        record, lookup = self.record, self._legend.lookup()
+        # Another strip may have a deleted one's name by now.
+        stop, runs, marks, table = self._shelf.read(
+            2 * limits.LINE if record.state == "deleted" else start, planes, self.unsaved
+        )
+        (lengths, labels, confidence), stop = runs, stop or record.final
         if lookup is not None:
             labels, table[:, 1] = lookup[labels], lookup[table[:, 1].astype(int)]
         return Rows(
@@ -314,6 +276,10 @@ class Strip:
     @property
     def _cut_to(self) -> int:
         return self._bands[-1].rows.stop if self._bands else self.record.final
+
+    @property
+    def _has_just_stopped(self) -> bool:
+        return not self.record.closing and self._pace.has_just_stopped(self._context.now_s)
 
     @property
     def _is_over(self) -> bool:
@@ -359,30 +325,11 @@ class Strip:
         record.final, record.stops = rows.stop, tuple(line for line in record.stops if line >= rows.stop)
         rule = self._trained.network.defects
         table = record.tracker.take(rows.start, segmented.runs, flags, self._is_over, self._geometry, rule)
-        self.unsaved = self.unsaved | {
-            _name("marks", rows.stop): pack((flags, table)),
-            _name("runs", rows.stop): packed,
-        }
+        self.unsaved = self.unsaved | band_parts(rows.stop, flags, table, packed)
         record.published = self._pace.covered(record.final) or record.published
         record.revision += 1
-
-    def _part(self, name: str) -> bytes:
-        assert self._context.store is not None
-        return self.unsaved.get(name) or self._context.store.snapshot(self.opening, name) or b""
-
-    def _parts(self, kind: str, line: int) -> Iterator[tuple[int, bytes]]:
-        """The bands that end after this line, with their ends."""
-        assert self._context.store is not None
-        after, before = _name(kind, max(line, 0)), f"{kind}~"
-        unsaved = ((name, part) for name, part in self.unsaved.items() if after < name < before)
-        for parts in (self._context.store.snapshots(self.opening, after, before), unsaved):
-            yield from ((int(name.split()[1]), part) for name, part in parts)
 
 
 def _tidied(start: StartRun, write: AddProfiles) -> AddProfiles:
     lines, x, values = checks.check_profiles(start, write.lines, write.x, write.values)
     return replace(write, lines=lines, x=x, values=values)
-
-
-def _name(kind: str, stop: int) -> str:
-    return f"{kind} {stop:016d}"

@@ -3,6 +3,7 @@ import { $, percent } from "./api.js";
 import { flagNames } from "./strips.js";
 
 const MOST = 200;
+const millimetres = (value) => (Math.abs(value) < 100 ? +value.toPrecision(3) : Math.round(value));
 let listed = "";
 
 /** Each source is a strip or a field, with `name`, `defects` and `classes`. */
@@ -10,8 +11,9 @@ export function showDefects(sources) {
   const rows = sources.flatMap((source) => (source.defects ?? []).slice(-MOST / sources.length).toReversed().map((defect) => [
     sources.length > 1 ? `${source.name} ${defect.id}` : defect.id,
     source.classes.get(defect.label)?.name,
-    `${defect.y_mm.toLocaleString("en", { maximumFractionDigits: defect.y_mm < 10 ? 2 : 0 })}, ${+defect.x_mm.toPrecision(3)}`,
-    `${+defect.length_mm.toPrecision(3)} × ${+defect.width_mm.toPrecision(3)}`,
+    millimetres(defect.y_mm),
+    millimetres(defect.x_mm),
+    `${millimetres(defect.length_mm)} × ${millimetres(defect.width_mm)}`,
     percent(defect.confidence, 0),
     flagNames(defect.flags),
   ]));

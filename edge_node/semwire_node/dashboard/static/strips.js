@@ -4,7 +4,7 @@ import { $, api } from "./api.js";
 const FLAGS = [["dropped lines", "#ff6b6b"], ["belt stop", "#6cb6ff"], ["no heights", "#b98cf0"], ["late", "#ffcf5c"]];
 const LANES = 4, RULER = 40, MOST_ROWS = 16384, MOST_FETCHES = 2;
 
-export const flagNames = (bits) => FLAGS.filter((_, i) => bits >> i & 1).map(([name]) => name).join(", ");
+export const flagNames = (bits) => [...FLAGS, ["cut"]].filter((_, i) => bits >> i & 1).map(([name]) => name).join(", ");
 
 export class Strips {
   all = new Map();
@@ -72,7 +72,7 @@ export class Strips {
     if (this.drawn === state() && !this.wanting) return;
     [this.drawn, this.wanting] = [state(), false];
     Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });
-    const context = canvas.getContext("2d"), lane = Math.min(height / shown.length, width / 2.6);
+    const context = canvas.getContext("2d"), lane = Math.min(height / shown.length, width / 2);
     shown.forEach((strip, index) => {
       const { latest } = strip, across = (lane - 2 * RULER) / latest.width, top = (height - shown.length * lane) / 2 + index * lane + RULER;
       const along = Math.max(across * latest.line_um / latest.pixel_um, width / MOST_ROWS), first = strip.end - width / along;
@@ -87,8 +87,8 @@ export class Strips {
         const count = band.stop - band.start;
         place(band.start);
         context.fillStyle = "#222b38";
-        context.fillRect(0, 0, count, latest.width);
-        if (band.image) context.drawImage(band.image, 0, 0, count + 1 / along, latest.width);
+        if (band.image) context.drawImage(band.image, 0, 0, count + 2 / along, latest.width);
+        else context.fillRect(0, 0, count, latest.width);
         context.globalAlpha = 0.6 * this.source.style.opacity;
         for (const [label, shape] of band.shapes) {
           context.fillStyle = strip.classes.get(label)?.color ?? "#000";

@@ -92,6 +92,8 @@ def read_labelled(folder: Path, classes: Mapping[str, Sequence[int]] | None) -> 
 
 def _as_classes(mask: np.ndarray, classes: Mapping[str, Sequence[int]], file: Path) -> np.ndarray:
     labels = np.full(mask.shape, -1, np.int16)
+    if len(classes) == 2:  # black and white
+        labels[mask == 255] = 1
     for index, values in enumerate(classes.values()):
         labels[np.isin(mask, values)] = index
     if (labels < 0).any():
