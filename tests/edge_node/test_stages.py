@@ -23,7 +23,7 @@ from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX
 CLASSES = {0: Phase(0, "Resin", "#000000"), 1: Phase(1, "Quartz", "#ffffff"), 2: Phase(2, "Albite", "#ff0000")}
 Y, X = np.indices((60, 100))
 TOUCHING = ((np.hypot(Y - 30, X - 30) < 22) | (np.hypot(Y - 30, X - 68) < 20)).astype(np.int16)
-EAGER = {"type": "split", "lifetime": 0.001, "blur_px": 0}
+EAGER = {"type": "split", "lifetime": 0.001, "blur_px": 0, "inclusion_px": 0}
 ROOMS = 1 + (X >= 30) + (X >= 70)
 maps = st.builds(
     lambda seed, shape, levels: np.random.default_rng(seed).integers(0, levels, shape).astype(np.float32),
@@ -69,11 +69,11 @@ def test_there_is_one_connected_region_for_each_peak_that_lives_long_enough(valu
 
 def test_touching_grains_are_split_at_their_neck_and_other_phases_left_whole():
     labels = TOUCHING.copy()
-    labels[2, 5:95] = 2
+    labels[2, 5:95], labels[22:25, 26:29] = 2, 2
     regions = run([{"type": "split"}], labels).regions
-    assert regions.max() == 3 and not regions[labels == 0].any() and len(set(regions[2, 5:95])) == 1
+    assert regions.max() == 4 and not regions[labels == 0].any() and len(set(regions[2, 5:95])) == 1
     assert len(set(regions[30, 10:48])) == len(set(regions[30, 52:85])) == 1 and regions[30, 30] != regions[30, 68]
-    assert run([{"type": "split", "lifetime": 2}], labels).regions.max() == 2
+    assert run([{"type": "split", "lifetime": 2}], labels).regions.max() == 3
 
 
 def test_persistence_parts_regions_whose_edges_no_one_threshold_finds():

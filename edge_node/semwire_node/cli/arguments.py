@@ -31,6 +31,8 @@ def natural(text: str) -> int:
 
 def stage(text: str) -> dict[str, str]:
     kind, *settings = re.split(r",(?=\w+=)", text)
+    if not kind.isalpha():
+        raise ArgumentTypeError(f"{text} is not a name with settings, like split,lifetime=0.1")
     return {"type": kind} | dict(setting.split("=", 1) for setting in settings)
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from scipy import ndimage, special
 
 from semwire.defects import COLUMNS
 from semwire.errors import InputError
+from semwire.mineralogy.regions import Regions
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.manifest import DefectRule, Fusion
@@ -20,7 +21,7 @@ from semwire_node.stages.occupancy import Occupancy, unpack_tile
 from semwire_node.stages.persistence import Landscape
 from semwire_node.stages.relabelling import relabel
 from semwire_node.stages.scene import Scene
-from semwire_node.stages.topology import borders
+from semwire_node.stages.topology import borders, filled
 from semwire_node.strips.runs import Runs
 from semwire_node.strips.tracking import Geometry, Tracker
 
@@ -51,10 +52,14 @@ class SplitStep(Step):
 
     type: Literal["split"] = "split"
     lifetime: PositiveFloat = 0.06
+    inclusion_px: NonNegativeInt = 100
     blur_px: Blur = 1.0
 
     def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
-        edges = borders(scene.labels + 1)
+        # A speck inside a grain would make necks all around it. A pocket of resin marks where grains meet.
+        grains = Regions.of(scene.labels)
+        counted = (grains.area >= self.inclusion_px)[grains.numbers] | scene.background
+        edges = borders(filled((scene.labels + 2) * counted))
         depth = ndimage.distance_transform_edt(~edges).astype(np.float32) if edges.any() else np.zeros(edges.shape)
         landscape = Landscape(np.log(2 + ndimage.gaussian_filter(depth, self.blur_px)))
         return scene.parted(landscape.regions(self.lifetime), landscape.diagram())

@@ -121,6 +121,8 @@ class PatchTask(Task):
         return patches
 
     def samples(self) -> Tensor:
+        if self._start:  # they are of the pictures that the U-Net was made for
+            return self._start.samples
         rng, side = np.random.default_rng(self._config.seed), _SAMPLE_SIDE
         indices = self._kept[np.linspace(0, len(self._kept) - 1, 32).astype(int)]
         centres = [rng.choice(self._rare[i]) if len(self._rare[i]) else np.zeros(2) for i in indices]
