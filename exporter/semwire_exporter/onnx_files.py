@@ -96,11 +96,11 @@ def write_bundle(
     manifest: Manifest,
     blocks: dict[str, onnx.ModelProto],
     verify: Callable[[Bundle], float],
-    narrowed: dict[str, onnx.ModelProto] | None = None,
+    narrowed: tuple[Manifest, dict[str, onnx.ModelProto]] | None = None,
 ) -> float:
     """Write a bundle, but only put it at `out` once `verify` has passed it. Returns what that measured.
 
-    `narrowed` blocks, of a lower precision, then take the place of those that were verified.
+    A `narrowed` bundle, of a lower precision, then takes the place of the one that was verified.
     """
     replaced = list(out.iterdir()) if out.exists() else []
     if replaced and not (
@@ -114,7 +114,7 @@ def write_bundle(
         _write_files(draft, manifest, blocks)
         measured = verify(Bundle(draft))
         if narrowed:
-            _write_files(draft, manifest, blocks | narrowed)
+            _write_files(draft, *narrowed)
         shutil.copytree(draft, out, dirs_exist_ok=True)
     for file in replaced:
         if file.suffix == ".onnx" and file.stem not in blocks:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -63,20 +64,28 @@ def fusion(report, data):
 
 
 def scan(worker, name, lines, *, heights=False, faces=1, width=WIDTH, watch=None):
-    """Seconds from the first line to the last defect, over TCP and through the journal."""
+    """Seconds from the first line to the last defect, over TCP, through the journal and on to a subscriber.
+
+    The camera keeps within 12 million pixels of the subscriber, so this is the rate at which no backlog grows.
+    """
     log = simulate_timber(1, (16 * BLOCK, width))
     y, x = np.arange(1, BLOCK, LASER_STEP), np.arange(1, width, LASER_STEP)
     yx = np.stack(np.meshgrid(np.arange(1, len(log.image), LASER_STEP), x, indexing="ij"), axis=2).reshape(-1, 2)
     profiles = log.measure(yx, np.random.default_rng(0)).reshape(16, len(y), len(x))
     run = worker.start_run(name, pixel_um=PIXEL_UM, channels=["height"] * heights, kind="values")
+    final, bands = Counter(), worker.subscribe(run=name)
     strips, start = [run.open_strip(f"face {n}", width) for n in range(faces)], time.perf_counter()
     for n, strip in itertools.product(range(lines // BLOCK), strips):
         if heights:
             strip.add_profiles(n * BLOCK + y, x, profiles[n % 16])
         strip.add_lines(n * BLOCK, log.image[n % 16 * BLOCK :][:BLOCK])
+        while (n * BLOCK * faces - final.total()) * width > 12e6:
+            band = next(bands)
+            final[band.field] += len(band.flags)
         if watch:
             watch(n * BLOCK)
     assert all(strip.close() for strip in strips)
+    bands.close()
     return time.perf_counter() - start
 
 
@@ -95,7 +104,10 @@ def torch_unet(bundle):
             module.register_forward_pre_hook(lambda conv, _: convolutions.append(conv))
     unet(torch.zeros(1, 3, 32, 32))
     for conv, node in zip(list(convolutions), (node for node in graph.node if node.op_type == "Conv"), strict=True):
-        conv.weight, conv.bias = (torch.nn.Parameter(torch.tensor(held[name])) for name in node.input[1:])
+        weight, bias = (torch.tensor(held[name]) for name in node.input[1:])
+        if weight.shape != conv.weight.shape:  # the first, rearranged to take four pixels side by side
+            weight = weight.reshape(16, 4, 3, 6, 2).permute(0, 2, 3, 4, 1).reshape(16, 3, 6, 8)[..., :6]
+        conv.weight, conv.bias = torch.nn.Parameter(weight), torch.nn.Parameter(bias)
         conv._forward_pre_hooks.clear()
     return unet.to(memory_format=torch.channels_last)
 
@@ -116,16 +128,21 @@ def torch_loop(unet, network, image, rows, halo):
 
 def speed(report, data):
     bundle, lines = Bundle("timber"), 192_000
+    torch.set_num_threads(2)
+    unet, image = torch_unet(bundle), np.tile(simulate_timber(1, (3072, WIDTH)).image, (8, 1, 1))
     with spawn_worker("--model=timber") as spawned, semwire.connect(spawned.endpoint) as worker:
-        alone = lines * WIDTH / scan(worker, "alone", lines) / 1e6
+        ours, runs = [], []
+        for n in range(3):  # in turns, for the machine's speed drifts
+            ours.append(scan(worker, f"alone {n}", lines))
+            runs.append(
+                [timed(torch_loop, unet, bundle.manifest.trained, image, rows, 80) for rows in (512, 1024, 2048)]
+            )
         faces = lines * WIDTH / scan(worker, "faces", lines // 4, faces=4) / 1e6
         wide = lines * WIDTH / scan(worker, "wide", lines // 8, width=8 * WIDTH) / 1e6
         fused = lines / 5 * WIDTH / scan(worker, "fused", lines // 5, heights=True) / 1e6
-    torch.set_num_threads(2)
-    unet, image = torch_unet(bundle), np.tile(simulate_timber(1, (3072, WIDTH)).image, (8, 1, 1))
-    runs = [timed(torch_loop, unet, bundle.manifest.trained, image, rows, 80) for rows in (256, 512, 1024, 2048) * 2]
-    peer = image.size / 3 / min(seconds for seconds, _ in runs) / 1e6
-    same = np.mean(runs[0][1][:3072] == Canvas.of(bundle, image[:3200]).logits().argmax(axis=0)[:3072])
+    alone = lines * WIDTH / np.median(ours) / 1e6
+    peer = image.size / 3 / np.median([[seconds for seconds, _ in turn] for turn in runs], axis=0).min() / 1e6
+    same = np.mean(runs[0][0][1][:3072] == Canvas.of(bundle, image[:3200]).logits().argmax(axis=0)[:3072])
     detail = f"{faces:.0f} as four strips, {wide:.0f} at {8 * WIDTH} px wide"
     report.target("U-Net alone over TCP", alone, ">=", 24, " Mpx/s", detail)
     detail = f"it does {peer:.1f} Mpx/s on 2 threads at its best tile size; {same:.2%} of labels agree"
@@ -158,7 +175,6 @@ def memory(report, data):
 
         def watch(line):
             if line % (16 * BLOCK) == 0:
-                next(worker.run("long").strip("face 0").rows(line, planes=False))  # as a real line, do not run ahead
                 resident.append(process.memory_info().rss / 1e6)
                 disk.append(worker.status()["journal_bytes"] / 1e6)
 

@@ -10,12 +10,15 @@ from semwire.mirror import Mirror
 from semwire_exporter import convert_checkpoint, convert_gat, convert_unet
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers
+from semwire_exporter.onnx_files import open_block
 from semwire_exporter.training import train
 from semwire_exporter.unet.convert import export_unet
-from semwire_exporter.unet.networks import Vgg16UNet
+from semwire_exporter.unet.networks import LightUNet, Vgg16UNet
+from semwire_exporter.unet.precision import narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.engine import Engine
 from semwire_node.graph.joint import GraphSettings
+from semwire_node.inference import planes
 from semwire_node.inference.bundle import Block, Bundle
 from semwire_node.inference.canvas import Canvas
 from semwire_node.instruments.simulator import simulate
@@ -177,3 +180,19 @@ def test_a_unet_learns_from_a_folder_and_says_what_integers_cost(tmp_path):
     )
     found = Canvas.of(bundle, board.image).logits().argmax(axis=0)
     assert (found & board.labels).sum() / (found | board.labels).sum() > 0.5
+
+
+def test_taking_bytes_changes_no_logit():
+    torch.manual_seed(0)
+    image, gain, bias = (
+        np.random.default_rng(0).integers(0, 256, (45, 61, 3), np.uint8),
+        *np.float32([[0.0137] * 3, [-2, -1, 0]]),
+    )
+    window = np.s_[0:48, 8:64]
+    pixels = planes.scaled(image, window, gain, bias)[None]
+    model = narrow(export_unet(LightUNet(3, 2, (8,), 4), 3), "int8", np.repeat(pixels, 2, axis=0))[0]
+    expected, layout = open_block(model)(pixels)[0], take_bytes(model)
+    assert expected.std() > 0
+    np.testing.assert_array_equal(
+        open_block(model)(planes.as_bytes(image, window, gain, bias, layout)[None])[0], expected
+    )

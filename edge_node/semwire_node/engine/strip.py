@@ -46,7 +46,7 @@ from semwire_node.strips.window import BRIDGE_LINES, Segmented, assemble, segmen
 log = logging.getLogger(__name__)
 
 # A larger band no longer fits the processor's cache, and a smaller one is mostly halo.
-_BAND_PIXELS = 1 << 20
+_BAND_PIXELS = 1 << 21
 _LEAST_ROWS, _MOST_ROWS = 256, 2048
 _JOBS = 3
 

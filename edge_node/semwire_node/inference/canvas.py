@@ -19,6 +19,7 @@ from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.gat import Attention
 from semwire_node.inference.inputs import Batch, FieldInputs, full_scale
+from semwire_node.inference.manifest import ByteInput
 from semwire_node.inference.planes import Window, coarser, widened, within
 
 _WHOLE_TILE_PX = 2560
@@ -116,23 +117,24 @@ class Canvas:
                 )
                 yield rows, columns
 
-    def _pixels(self, window: Window) -> np.ndarray:
+    def _pixels(self, window: Window, layout: ByteInput | None = None) -> np.ndarray:
         scale = np.array(self._network.image_scale, np.float32)
         bias = -scale * np.array(self._network.image_offset, np.float32)
-        return planes.scaled(self._image, window, scale / np.float32(full_scale(self._image.dtype)), bias)
+        scaling = self._image, window, scale / np.float32(full_scale(self._image.dtype)), bias
+        return planes.as_bytes(*scaling, layout) if layout else planes.scaled(*scaling)
 
     def _run_unet(self) -> Work:
         self._spread(self._halo)
         self._computed |= self._changed
         for window in self._windows():
             outer = widened(window, self._halo * self._unit, self._padded)
-            pixels = self._pixels(outer)
+            pixels = self._pixels(outer, self._unet.byte_input if self._unet else None)
             if self._after:
                 given = self._given.values[:, *coarser(outer, self._cell)]
                 pixels = np.concatenate([pixels, given.repeat(self._cell, axis=1).repeat(self._cell, axis=2)])
             logits = self._bundle["unet"](pixels[None])[0][0]
             self._logits[:, *coarser(window, self._scale)] = logits[:, *coarser(within(window, outer), self._scale)]
-            yield pixels[0].size // 8
+            yield logits[0].size * self._scale**2 // 4
 
     def _run_graph(self, cells: Cells, batch: Batch) -> Work:
         before = bool(self._unet and not self._after)

@@ -34,6 +34,18 @@ class DefectRule(Settings):
         return (pixels >= self.min_area_px) & (peak >= round(255 * self.min_confidence))
 
 
+class ByteInput(Settings):
+    """The block takes pixels as the bytes `value / step + zero`, laid out (1, h, w / group + 1, group * channels).
+
+    Each row is padded with `zero`: by `left` pixels at its start, and by the rest of a group at its end.
+    """
+
+    step: Annotated[float, Field(gt=0)]
+    zero: Annotated[int, Field(ge=0, le=255)]
+    group: Annotated[int, Field(ge=1)]
+    left: Annotated[int, Field(ge=0)]
+
+
 class UNetBlock(Settings):
     """Block `unet`, from (1, channels, h, w) to logits at 1 / `scale`."""
 
@@ -44,6 +56,7 @@ class UNetBlock(Settings):
     """A window's corner and sides are multiples of this."""
     scale: Annotated[int, Field(ge=1)]
     precision: Literal["float32", "float16", "int8"] = "float32"
+    byte_input: ByteInput | None = None
 
 
 class TrainedNetwork(Settings):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from semwire_node.arrays import inlined, kernel
+from semwire_node.inference.manifest import ByteInput
 
 Window = tuple[slice, slice]
 
@@ -30,6 +31,25 @@ def scaled(image: np.ndarray, window: Window, gain: np.ndarray, bias: np.ndarray
     """(channels, h, w) float32 of an (h, w, channels) image; 0 where the window runs past it."""
     rows, columns = window
     return _scaled(image, rows.start, rows.stop, columns.start, columns.stop, gain, bias)
+
+
+def as_bytes(image: np.ndarray, window: Window, gain: np.ndarray, bias: np.ndarray, layout: ByteInput) -> np.ndarray:
+    """What `scaled` gives, as a block with this input takes it."""
+    (rows, columns), channels, part = window, image.shape[2], image[window]
+    height, width = rows.stop - rows.start, columns.stop - columns.start
+    packed = np.full((height, (width + layout.group) * channels), layout.zero, np.uint8)
+    gain, bias = (np.tile(each, part.shape[1]) for each in (gain / layout.step, bias / layout.step + layout.zero + 0.5))
+    if part.size:
+        _quantise(
+            image.reshape(len(image), -1),
+            rows.start,
+            columns.start * channels,
+            gain,
+            bias,
+            packed[: len(part)],
+            layout.left * channels,
+        )
+    return packed.reshape(height, -1, layout.group * channels)
 
 
 def enlarged(planes: np.ndarray, factor: int, window: Window) -> np.ndarray:
@@ -70,6 +90,16 @@ def _scaled(
                 for x in range(count):
                     planes[c, y - top, x] = np.float32(row[channels * x + c]) * gain[c] + bias[c]
     return planes
+
+
+@kernel
+def _quantise(
+    image: np.ndarray, top: int, left: int, gain: np.ndarray, bias: np.ndarray, packed: np.ndarray, margin: int
+) -> None:
+    for y in range(len(packed)):
+        row, out = image[top + y, left:], packed[y, margin:]
+        for x in range(len(gain)):
+            out[x] = np.int32(min(max(np.float32(row[x]) * gain[x] + bias[x], np.float32(0)), np.float32(255)))
 
 
 @inlined

@@ -24,7 +24,7 @@ from semwire_exporter.onnx_files import (
     write_bundle,
 )
 from semwire_exporter.unet.arrangement import Arrangement, CellGraph
-from semwire_exporter.unet.precision import Trade, narrow
+from semwire_exporter.unet.precision import Trade, narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.bundle import Bundle
@@ -128,13 +128,15 @@ def _write(
         if precision not in ("int8", "float16") or samples is None or len(samples) < 2:
             raise InputError("bad_value", "precision is float32 or, given two or more samples, int8 or float16")
         narrowed, trade = narrow(blocks["unet"], precision, np.asarray(samples, np.float32))
-    used = trade.precision if trade and trade.is_worth_it else "float32"
-    network = described["network"] | {"type": "unet", "unet": unet | {"precision": used}}
-    manifest = Manifest.parse({**described, "network": network}, "convert")
-    replacing = {"unet": narrowed} if narrowed and used != "float32" else {}
-    return Converted(
-        write_bundle(out, manifest, blocks, lambda bundle: _difference(bundle, reference), replacing), trade
-    )
+
+    def manifest(**precision: Any) -> Manifest:
+        network = described["network"] | {"type": "unet", "unet": unet | precision}
+        return Manifest.parse({**described, "network": network}, "convert")
+
+    final = None
+    if narrowed and trade and trade.is_worth_it:
+        final = manifest(precision=precision, byte_input=take_bytes(narrowed)), blocks | {"unet": narrowed}
+    return Converted(write_bundle(out, manifest(), blocks, lambda bundle: _difference(bundle, reference), final), trade)
 
 
 @torch.no_grad()

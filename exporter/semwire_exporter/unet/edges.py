@@ -24,6 +24,7 @@ _USUAL_ERROR_PX = 50
 def _pulls(odds: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Weights on the pixels of each topological error: positive towards an edge, and negative away from one."""
     import os
+
     strict, lax = (TopologyErrors.of(odds > sign * rng.uniform(0, _MOST_ROOM), truth) for sign in (1, -1))
     gaps, splits = strict.locate()[0], lax.locate()[1]
     if gaps.any() and os.environ["EP"] == "1":

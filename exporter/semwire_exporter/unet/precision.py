@@ -12,6 +12,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from semwire_exporter.onnx_files import open_block
+from semwire_node.inference.manifest import ByteInput
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,45 @@ def narrow(model: onnx.ModelProto, precision: str, samples: np.ndarray) -> tuple
     same, either = labels[0] == labels[1], (labels[0] > 0) | (labels[1] > 0)
     overlap = float(same[either].mean()) if either.any() else 1.0
     return narrowed, Trade(precision, seconds[0] / seconds[1], float(1 - same.mean()), overlap)
+
+
+def take_bytes(model: onnx.ModelProto) -> ByteInput | None:
+    """Make an 8-bit network whose first convolution steps several pixels take their bytes side by side, if it is one.
+
+    That spares two passes over the image, and ONNX Runtime is far faster on a dozen channels than on three.
+    """
+    graph = model.graph
+    held, chain = {each.name: each for each in graph.initializer}, [graph.input[0].name]
+    nodes = []
+    for kind in ("QuantizeLinear", "DequantizeLinear", "Conv"):
+        users = [node for node in graph.node if chain[-1] in node.input]
+        if [node.op_type for node in users] != [kind]:
+            return None
+        nodes += users
+        chain.append(users[0].output[0])
+    (quantise, _, conv), given = (
+        nodes,
+        {each.name: onnx.helper.get_attribute_value(each) for each in nodes[2].attribute},
+    )
+    stored = held[next(node for node in graph.node if node.output[0] == conv.input[1]).input[0]]
+    weights, (down, group), pads = onnx.numpy_helper.to_array(stored), given.get("strides", (1, 1)), given.get("pads")
+    outputs, channels, rows, columns = weights.shape
+    plain = given.get("group", 1) == 1 and max(given.get("dilations", (1,))) == 1
+    if not (plain and pads and group > 1 and columns <= 2 * group and pads[1] <= group):
+        return None
+    weights = np.pad(weights, [(0, 0)] * 3 + [(0, 2 * group - columns)]).reshape(outputs, channels, rows, 2, group)
+    weights = weights.transpose(0, 4, 1, 2, 3).reshape(outputs, group * channels, rows, 2)
+    stored.CopyFrom(onnx.numpy_helper.from_array(weights, stored.name))
+    conv.CopyFrom(
+        onnx.helper.make_node("Conv", conv.input, conv.output, strides=(down, 1), pads=(pads[0], 0, pads[2], 0))
+    )
+    step, zero = (onnx.numpy_helper.to_array(held[name]).item() for name in quantise.input[1:])
+    quantise.CopyFrom(onnx.helper.make_node("Transpose", chain[:1], chain[1:2], perm=(0, 3, 1, 2)))
+    graph.input[0].CopyFrom(
+        onnx.helper.make_tensor_value_info(chain[0], onnx.TensorProto.UINT8, (1, "h", "w", group * channels))
+    )
+    del graph.value_info[:]
+    return ByteInput(step=step, zero=zero, group=group, left=pads[1])
 
 
 def _as_halves(model: onnx.ModelProto) -> onnx.ModelProto:
