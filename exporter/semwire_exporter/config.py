@@ -44,7 +44,7 @@ class Schedule(Settings):
     learning_rate: PositiveFloat = 0.006
     max_fraction: Share = 0.7
     fraction_decades: NonNegativeFloat = 2.5
-    topology_weight: NonNegativeFloat = 4.0
+    topology_weight: NonNegativeFloat = 80.0
     class_weighting: Annotated[float, Field(ge=0, le=1)] = 0.5
     held_out: Share = 0.15
     validate_every: PositiveInt = 250

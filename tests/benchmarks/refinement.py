@@ -121,17 +121,17 @@ def topological_errors(bundle, pairs, levels):
 
 
 def edges(report, data):
-    (training, test), levels = chambers(data), np.arange(-3, 3.1, 0.5)
+    (training, test), levels = chambers(data), np.arange(-4, 2.1, 0.5)
     grains = [(each.image, each.labels) for each in map(simulate_grains, range(200))]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for column, part in enumerate(("images", "masks")):
             (folder / part).mkdir()
-            for n, pair in enumerate(training[:130]):
+            for n, pair in enumerate(training[:110]):
                 Image.fromarray(pair[column].astype(np.uint8)).save(folder / part / f"{n}.png")
         real = {"grains": None, "images": [{"folder": "."}]}
         cases = (
-            ("foraminifera", real, {"crop_px": 144}, training[130:], test),
+            ("foraminifera", real, {"crop_px": 144}, training[110:], test),
             ("simulated grains", {}, {}, grains[150:], grains[:150]),
         )
         for name, source, schedule, held_out, pairs in cases:
@@ -146,7 +146,7 @@ def edges(report, data):
                 at_best.append(best)
             for how, (plain, ours) in (
                 ("at a probability of a half", at_half),
-                ("at each one's best threshold", at_best),
+                ("at each one's best threshold on held-out images", at_best),
             ):
                 detail = f"gaps, splits and lost regions {plain.tolist()} to {ours.tolist()}"
                 report.target(
