@@ -32,9 +32,6 @@ from semwire.mirror import Mirror, Result
 from semwire.session import Session
 from semwire.writer import Writer
 
-# Large input is cut to this size, so that the worker can start on it while the rest is in flight.
-_PART_BYTES = limits.MESSAGE_BYTES // 4
-
 
 class Field(Writer):
     def __init__(self, session: Session, start: StartRun, opening: OpenField) -> None:
@@ -51,7 +48,7 @@ class Field(Writer):
         (top, left), image = as_pair("origin", origin), as_array("tile", image)
         checks.check_tile(self._opening, (top, left), image)
         self._check_writable()
-        step = max(1, _PART_BYTES // image[0].nbytes)
+        step = max(1, limits.PART_BYTES // image[0].nbytes)
         for row in range(0, len(image), step):
             self._session.write(AddTile(*self._address(), (top + row, left), image[row : row + step]))
         return self._session.seq
@@ -60,7 +57,7 @@ class Field(Writer):
         """Send (n, 2) positions and their (n, channels) counts or values. Returns the write's number."""
         yx, data = checks.check_points(self._start, self._opening, as_array("yx", yx), as_array("counts", counts))
         self._check_writable()
-        step = _PART_BYTES // (8 + data.shape[1] * data.itemsize)
+        step = limits.PART_BYTES // (8 + data.shape[1] * data.itemsize)
         for row in range(0, len(yx), step):
             self._session.write(AddPoints(*self._address(), yx[row : row + step], data[row : row + step]))
         self._measured[yx[:, 0], yx[:, 1]] = True

@@ -1,6 +1,8 @@
 """Sizes that both ends of the wire agree on."""
 
 MESSAGE_BYTES = 16 << 20
+# The client cuts large input to this size, so that the worker can store it while the rest is in flight.
+PART_BYTES = MESSAGE_BYTES // 4
 # msgpack can unpack to 75 times its size, so a request's header stays small.
 REQUEST_HEADER_BYTES = 64 << 10
 REPLY_HEADER_BYTES = 4 << 20

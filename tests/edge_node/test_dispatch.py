@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from semwire import InputError
+from semwire import InputError, limits
 from semwire import messages as m
 from semwire.codec import encode
 from semwire.mirror import Mirror
@@ -86,3 +86,15 @@ def test_subscriptions_filter(dispatcher):
     assert exchange(dispatcher, b"one", m.Subscribe(1, run="other")) == []
     assert exchange(dispatcher, b"two", m.Subscribe(1, field="B2")) == []
     assert len(exchange(dispatcher, b"three", m.Subscribe(1, "run", "A1"))) == 1
+
+
+def test_the_parts_of_a_large_call_share_one_pass_and_a_lone_part_is_not_left_waiting(dispatcher):
+    context, field = dispatcher.engine.context, dispatcher.engine.field("run", "A1")
+    rows = np.arange(limits.PART_BYTES // (8 + COUNTS.shape[1])) % len(YX)
+    context.now_s, revision, counts = 1.0, field.revision, COUNTS[rows].clip(0, 255).astype(np.uint8)
+    for seq in (4, 5):
+        exchange(dispatcher, b"writer", m.AddPoints("c", seq, "run", "A1", YX[rows].astype(np.int32), counts))
+    assert field.revision == revision
+    context.now_s += 1
+    exchange(dispatcher, b"writer")
+    assert (field.revision, field.record.published.points) == (revision + 1, 2 * len(rows))

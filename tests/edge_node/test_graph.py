@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -28,7 +30,8 @@ def test_edges_equal_scipy_after_every_step(seed, k, reach_px):
             graph.scan(random_window(shape, rng))
         else:
             positions |= dict.fromkeys(map(tuple, random_points(shape, rng)))
-            sum(graph.extend(np.array(list(positions), np.int32).reshape(-1, 2)))
+            with patch("semwire_node.graph.joint._MANY_POINTS", rng.choice([1, 10**6])):
+                sum(graph.extend(np.array(list(positions), np.int32).reshape(-1, 2)))
         assert_same_edges(graph.edges(), joint_edges(graph.scanned.reshape(shape), graph.yx, chosen))
 
 

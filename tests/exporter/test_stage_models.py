@@ -71,10 +71,10 @@ def test_the_loss_pulls_harder_on_a_gap_than_on_a_harmless_miss(tmp_path):
     task.batch(1, 1, np.random.default_rng(0))
     truth = 1 + (np.indices((40, 60))[1] >= 20) + (np.indices((40, 60))[1] >= 40)
     odds = torch.tensor(np.where(borders(truth), 4.0, -4.0))
-    odds[10, 19:21], odds[10, 39] = -4, -4
+    odds[10, 19:21], odds[10, 39] = -3, -3
     odds.requires_grad_()
     task.loss(torch.stack([0 * odds, odds])[None], torch.tensor(truth)[None]).backward()
-    assert odds.grad[10, 19] < 3 * odds.grad[10, 39] < 0
+    assert odds.grad[10, 19:21].min() < 30 * odds.grad[10, 39] < 0
 
 
 def test_an_edge_network_parts_touching_grains(tmp_path):

@@ -11,6 +11,7 @@ from semwire_node.instruments.readers.pictures import read_picture
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.defects import defect_table
 from semwire_node.reports.files import write_result
+from semwire_node.reports.pictures import save_overlay
 from semwire_node.reports.sheets import write_csv
 
 
@@ -31,11 +32,13 @@ def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Na
             raise semwire.WorkerError("stage_failed", result.error)
         folder = args.out / file.name.replace(".", "_")
         folder.mkdir(exist_ok=True)
-        write_result(folder, specimen, result)
+        # A plot takes many times as long as the segmentation.
+        write_result(folder, specimen, result, plot=file == files[0])
+        save_overlay(folder / "overlay.jpg", specimen.image, result)
         defects[file.name], regions = result.defects, regions + (0 if result.regions is None else result.regions.max())
     print(f"{name}: {len(files)} pictures" + f", {regions:,} regions" * bool(regions) + f", by model {worker.model}")
     if any(defects.values()):
         write_csv(args.out / "defects.csv", defect_table(defects))
         if not args.pixel_um:
             print("note: pictures give no scale, so in defects.csv a pixel is taken as 1 mm; give --pixel-um")
-    print(f"wrote a folder for each picture, with map.png and labels.tif, in {args.out}")
+    print(f"wrote a folder for each picture, with overlay.jpg and labels.tif, in {args.out}; the first has a plot")

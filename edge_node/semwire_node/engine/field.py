@@ -9,13 +9,14 @@ Invariants:
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from semwire import checks
+from semwire import checks, limits
 from semwire.errors import InputError, WorkerError
 from semwire.messages import (
     AddLines,
@@ -49,6 +50,8 @@ log = logging.getLogger(__name__)
 # A refresh publishes after this many patches, or with the next pass if that comes first.
 _REFRESH_PATCHES = 128
 _REFRESH_BUDGET = 5_000
+_FULL_PART_BYTES = 0.95 * limits.PART_BYTES
+_HOLD_S, _MOST_HOLD_S = 0.5, 10.0
 # A field must have room for this share of its pixels to be measured.
 _USUAL_POINTS = 0.12
 
@@ -76,6 +79,7 @@ class Field:
         self._held: list[FieldWrite] | None = None
         self._work: Work | None = None
         self._refresh_is_due = False
+        self._context, self._hold_s, self._held_since_s = context, -math.inf, 0.0
         self.refiner = Refiner(record, context, siblings)
 
     @classmethod
@@ -111,8 +115,13 @@ class Field:
 
     def caught_up(self, refined: bool = False) -> Callable[[], bool]:
         """Tells when the map reflects the input so far; and, if `refined`, when its stages are done."""
-        writes = self.record.received.writes
-        return lambda: not ((self.behind and self.record.published.writes < writes) or (refined and self.waits))
+        writes, self._hold_s = self.record.received.writes, -math.inf
+        return lambda: (
+            not (
+                (self.behind and self.record.published.writes < writes)
+                or (refined and self.record.refinement == "waiting")
+            )
+        )
 
     @property
     def revision(self) -> int:
@@ -128,12 +137,18 @@ class Field:
 
     @property
     def _is_mapping(self) -> bool:
+        if self._expects_more and not self._work:
+            return False
         return bool(self.live and (self.behind or self._work or self._needs_survey or self.live.segmenter.refresh))
 
     @property
+    def _expects_more(self) -> bool:
+        return self._context.now_s < self._hold_s
+
+    @property
     def waits(self) -> bool:
-        """For its stages."""
-        return self.record.refinement == "waiting"
+        """For its stages, or for a hold to end."""
+        return self.record.refinement == "waiting" or (self._hold_s > -math.inf and self.behind)
 
     @property
     def _needs_survey(self) -> bool:
@@ -164,6 +179,7 @@ class Field:
             self._held.append(write)
         if isinstance(write, AddTile):
             record.image_channels = write.image[0, 0].size
+        self._hold_for_more(isinstance(write, AddPoints) and write.data.nbytes + write.yx.nbytes > _FULL_PART_BYTES)
         record.closing = isinstance(write, CloseField)
         received.writes += 1
         received.tiles += isinstance(write, AddTile)
@@ -296,7 +312,7 @@ class Field:
             estimate=record.estimate if record.is_audited else None,
             error=record.error or record.stage_error,
             stages=tuple(stage["type"] for stage in record.stages if refined),
-            refining=self.waits,
+            refining=record.refinement == "waiting",
             **found,
             blocks=blocks,
             labels=labels,
@@ -315,6 +331,13 @@ class Field:
         shown_as = self._legend.shown_as
         audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audits)
         return replace(self.change(since, ref), audits=audits, audited_pixels=self.record.audited_pixels)
+
+    def _hold_for_more(self, is_full_part: bool) -> None:
+        """A client cuts a large call into parts, and a pass over each would repaint the field as many times."""
+        now_s = self._context.now_s
+        self._held_since_s = self._held_since_s if self._expects_more else now_s
+        # An engine that is given no time could never end the hold.
+        self._hold_s = min(now_s + _HOLD_S, self._held_since_s + _MOST_HOLD_S) if is_full_part and now_s else -math.inf
 
     def _refine(self) -> int:
         record = self.record
@@ -385,7 +408,7 @@ class Field:
 
     def _publish(self, live: LiveField) -> None:
         record = self.record
-        self.refiner.ask(record.stages if self.waits else ())
+        self.refiner.ask(record.stages if record.refinement == "waiting" else ())
         if self._shown is None:
             self._shown, record.map_revision = live.map, record.revision
         live.paint(record.revision)

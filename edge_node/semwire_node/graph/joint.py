@@ -19,6 +19,7 @@ from semwire_node.graph.dirty import DirtySet, mark
 
 _SLICE_PIXELS = 1 << 19
 _SLICE_POINTS = 2048
+_MANY_POINTS = 50
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class JointGraph:
         if len(fresh) > 2:
             # In scan order each point would claim the whole rest of the field before losing it.
             np.random.default_rng(0).shuffle(fresh)
+        if len(fresh) >= max(_MANY_POINTS, len(yx) / 2, self.settings.k) and self.settings.reach_px is None:
+            yield from nearest.expect(self.nearest, yx)
         while len(fresh):
             near, spent = nearest.insert(
                 self.nearest, yx, fresh, self.scanned, self.dirty_pixels, self.dirty_points, _SLICE_PIXELS

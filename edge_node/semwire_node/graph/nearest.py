@@ -12,8 +12,9 @@ them all. One pixel of slack covers the gap between the continuous shape and the
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from semwire_node.arrays import inlined, kernel
+from semwire_node.arrays import Work, inlined, kernel, slices
 from semwire_node.graph.dirty import DirtySet, mark
 
 CELL = 8
@@ -40,6 +41,32 @@ class Nearest(NamedTuple):
             np.zeros(cells, np.bool_),
             *shape,
         )
+
+
+def expect(nearest: Nearest, yx: np.ndarray) -> Work:
+    """Before inserting many points, bound how far each pixel's final list reaches, given `yx`: all of them.
+
+    Otherwise the first to come would each enter the lists of much of the field, only to leave them.
+    """
+    tree, columns, k = KDTree(yx, balanced_tree=False), -(-nearest.width // CELL), nearest.points.shape[1]
+    for cells in slices(np.arange(len(nearest.radius2)), 4096):
+        centres = np.stack(np.divmod(cells, columns), axis=1) * CELL + (CELL - 1) / 2
+        _bound(nearest, cells, tree.query(centres, [k])[0][:, 0])
+        yield 15 * len(cells)
+
+
+@kernel
+def _bound(nearest: Nearest, cells: np.ndarray, away: np.ndarray) -> None:
+    _, worst2, radius2, _, _, height, width = nearest
+    columns, middle = -(-width // CELL), (CELL - 1) / 2
+    for n, cell in enumerate(cells):
+        top, left, largest = cell // columns * CELL, cell % columns * CELL, 0
+        for y in range(top, min(top + CELL, height)):
+            for x in range(left, min(left + CELL, width)):
+                bound = (away[n] + np.sqrt((y - top - middle) ** 2 + (x - left - middle) ** 2)) ** 2 + 2
+                worst2[y * width + x] = min(worst2[y * width + x], bound)
+                largest = max(largest, worst2[y * width + x])
+        radius2[cell] = largest
 
 
 @kernel

@@ -12,8 +12,8 @@ from semwire_node.reports.pictures import save_map
 from semwire_node.reports.sheets import write_csv
 
 
-def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
-    """Write `labels.tif`, `classes.csv` and `map.png`; and from stages `regions.tif` and `diagram.csv`."""
+def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = True) -> None:
+    """Write `labels.tif`, `classes.csv` and, if `plot`, `map.png`; and from stages `regions.tif` and `diagram.csv`."""
     per_cm = 1e4 / result.pixel_um
     tifffile.imwrite(
         folder / "labels.tif",
@@ -32,4 +32,5 @@ def write_result(folder: Path, specimen: Specimen, result: Result) -> None:
     for key, separator in (("elements", " "), ("suggestions", "; ")):
         table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])
     write_csv(folder / "classes.csv", table | {"pixels": pixels, "area_percent": 100 * pixels / result.labels.size})
-    save_map(folder / "map.png", specimen, result)
+    if plot:
+        save_map(folder / "map.png", specimen, result)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from PIL import Image
 from skimage.segmentation import find_boundaries
 
 from semwire.mirror import Result
@@ -18,6 +19,7 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.evaluation import Evaluation
 from semwire_node.reports.scores import Scores
 from semwire_node.reports.trials import OURS
+from semwire_node.stages.topology import borders
 
 _LEGEND_ROWS = 18
 _CURVES = {"segments": "one point per BSE segment"}
@@ -82,6 +84,17 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
         figure.legend(handles=handles, loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle("; ".join((specimen.name, *specimen.notes[:2])))
     figure.savefig(path, bbox_inches="tight")
+
+
+def save_overlay(path: Path, image: np.ndarray, result: Result) -> None:
+    """The image, tinted by every class but the first and with its regions outlined."""
+    pixels = unit_image(image)
+    pixels = (255 * (pixels if pixels.shape[2] == 3 else pixels[..., [0] * 3]).clip(0, 1)).astype(np.uint8)
+    tinted = result.labels > 0
+    pixels[tinted] = pixels[tinted] // 2 + colour(result.labels[tinted], result.classes) // 2
+    if result.regions is not None:
+        pixels[borders(result.regions)] = (255, 40, 40)
+    Image.fromarray(pixels).save(path, quality=90)
 
 
 @plain_text
