@@ -31,20 +31,20 @@ X = np.arange(1, WIDTH, 3)
 HEIGHTS = LOG.measure(np.argwhere(np.ones(LOG.shape)), np.random.default_rng(0)).reshape(LOG.shape)
 
 
-def whole(image=LOG.image, heights=HEIGHTS):
+def whole(image=LOG.image, heights=HEIGHTS, bundle=TIMBER):
     inputs = FieldInputs(image.shape[:2], "values", 1)
     if heights is not None:
         yx = np.argwhere(np.isfinite(heights))
         yx = yx[(yx[:, 0] % 3 == 0) & (yx[:, 1] % 3 == 1)].astype(np.int32)
         inputs.add_points(yx, heights[tuple(yx.T)][:, None])
-    return Canvas.of(TIMBER, image, (inputs, ChannelMap.identity(1))).classify(
+    return Canvas.of(bundle, image, (inputs, ChannelMap.identity(1))).classify(
         np.s_[0 : len(image), 0 : image.shape[1]]
     )
 
 
 class Line:
-    def __init__(self, folder, channels=("height",), **options):
-        self.folder, self.worker, self.seq = folder, started(TIMBER, folder), itertools.count(1)
+    def __init__(self, folder, channels=("height",), bundle=TIMBER, **options):
+        self.folder, self.worker, self.seq = folder, started(bundle, folder), itertools.count(1)
         exchange(self.worker, b"w", m.StartRun("c", next(self.seq), "run", 500.0, channels, "values"))
         self.opened = self.send(m.OpenStrip, WIDTH, **options)
 

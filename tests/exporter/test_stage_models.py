@@ -42,7 +42,7 @@ def test_a_region_network_learns_a_model_s_mistakes(tmp_path):
     config = Config(
         name="regions",
         model={"type": "regions"},
-        regions={"refines": "timber", "maps": 10},
+        regions={"refines": "timber", "maps": 10, "specks": 0},
         images=[{"folder": "."}],
         classes={"Clear wood": [0], "Knot": [1], "Dead knot": [2]},
         training={"steps": 120, "crops": 1, "learning_rate": 0.02},

@@ -28,7 +28,7 @@ VARIANTS = {
 def model(request, tmp_path_factory):
     depth, image_channels, kind, graph = VARIANTS[request.param]
     torch.manual_seed(0)
-    embedding = SpectrumEmbedding(len(CHANNELS), 64, kind == "counts")
+    embedding = SpectrumEmbedding(len(CHANNELS), 64, None if kind == "counts" else 1.0)
     layers = torch.nn.ModuleList(gat_layers(image_channels + 64, 5, depth))
     for parameter in layers.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)

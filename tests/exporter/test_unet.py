@@ -23,6 +23,7 @@ from semwire_node.inference.bundle import Block, Bundle
 from semwire_node.inference.canvas import Canvas
 from semwire_node.instruments.simulator import simulate
 from semwire_node.instruments.timber import simulate_timber
+from tests.edge_node.test_strips import HEIGHTS, LOG, Line, X, whole
 
 
 class Classic(nn.Module):
@@ -196,3 +197,33 @@ def test_taking_bytes_changes_no_logit():
     np.testing.assert_array_equal(
         open_block(model)(planes.as_bytes(image, window, gain, bias, layout)[None])[0], expected
     )
+
+
+@pytest.mark.parametrize("place", ["after", None])
+def test_the_other_arrangements_leave_no_seam_on_a_strip(tmp_path, place):
+    torch.manual_seed(1)
+    graph, scaling = GraphSettings(graph_stride=4, reach_px=13), {"image_offset": [0.5] * 3, "image_scale": [9] * 3}
+    if place:
+        config = Config(
+            name="after",
+            model={"type": "unet", "layers": 2, "channels": 4, "embedding": 4, "relief_px": 10},
+            unet={"place": place, "widths": (8,)},
+            graph=graph,
+            timber={"specimens": 3},
+            training={"steps": 20, "crops": 1, "crop_px": 64, "max_fraction": 0.1, "learning_rate": 0.05},
+        )
+        train(config, tmp_path, tmp_path / "after.pt")
+        convert_checkpoint(tmp_path / "after.pt", tmp_path / "bundle")
+    else:
+        parts = gat_layers(7, 3, 3), SpectrumEmbedding(1, 4, 1.0), tmp_path / "bundle"
+        convert_gat(*parts, channels=["height"], kind="values", classes="abc", graph=graph, **scaling)
+    bundle = Bundle(tmp_path / "bundle")
+    sparse = np.where(np.random.default_rng(0).random(HEIGHTS.shape) < 0.25, HEIGHTS, np.nan)[:600]
+    line = Line(tmp_path / "journal", bundle=bundle)
+    for top in range(0, 600, 60):
+        line.send(m.AddLines, top, LOG.image[top : top + 60])
+        line.send(m.AddProfiles, np.arange(top, top + 60, 3), X, sparse[top : top + 60 : 3, X])
+        line.rows()
+    band, (labels, confidence) = line.close(), whole(LOG.image[:600], sparse, bundle)
+    np.testing.assert_allclose(255 * band.confidence, confidence, atol=1.01)
+    assert (band.labels == labels).mean() > 0.9999 and confidence.std() > 1

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from semwire.errors import InputError
 from semwire.messages import Phase
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import JointGraph
@@ -71,3 +72,19 @@ class Model(Protocol):
         """Itself and how many rows a label looks ahead, or InputError if its work cannot be cut into bands."""
 
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> Segmenter: ...
+
+
+class FixedClasses:
+    """The part of a `Model` that learns nothing from its run."""
+
+    classes: Mapping[int, Phase]
+
+    def reference(self, key: int) -> np.ndarray | None:
+        return None
+
+    def state(self) -> Any:
+        return None
+
+    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
+        if state is not None or classes != self.classes:
+            raise InputError("model_mismatch", "the run has other classes")

@@ -1,8 +1,5 @@
 """A trained bundle, fitted to one run's channels, and its work on a field."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from semwire import limits
@@ -15,13 +12,13 @@ from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.gat import GatSegmenter
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import Patch
+from semwire_node.inference.model import FixedClasses, Patch
 
 # One call of the light U-Net then takes a few milliseconds, so other work does not wait long.
 _TILE_PX = 512
 
 
-class TrainedModel:
+class TrainedModel(FixedClasses):
     def __init__(self, bundle: Bundle, start: StartRun) -> None:
         self.bundle = bundle
         self.network = network = bundle.manifest.trained
@@ -56,16 +53,6 @@ class TrainedModel:
         stored = (2200 if self.network.kind == "counts" else 200) * points * self.takes_points
         attention = (per_pixel + 4 * graph.k) * cells + 2 * per_point * min(points, cells)
         return 90 * pixels + logits * self._is_coarse + attention + stored
-
-    def reference(self, key: int) -> np.ndarray | None:
-        return None
-
-    def state(self) -> Any:
-        return None
-
-    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
-        if state is not None or classes != self.classes:
-            raise InputError("model_mismatch", "the run has other classes")
 
     def check_tile(self, image: np.ndarray) -> None:
         if (have := image[0, 0].size) != (want := len(self.network.image_scale)):

@@ -1,7 +1,6 @@
 """The model with no network. Given heights, it says what stands above the ground; otherwise it leaves all to stages."""
 
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from scipy import special
@@ -13,7 +12,7 @@ from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import Patch
+from semwire_node.inference.model import FixedClasses, Patch
 
 CHANNELS = ("height", "height error")
 CLASSES = {0: Phase(0, "Ground", "#2b2b2b", "background"), 1: Phase(1, "Object", "#f26b21")}
@@ -21,7 +20,7 @@ CLASSES = {0: Phase(0, "Ground", "#2b2b2b", "background"), 1: Phase(1, "Object",
 _ERRORS = 2
 
 
-class UntrainedModel:
+class UntrainedModel(FixedClasses):
     notes = ()
 
     def __init__(self, bundle: Bundle, start: StartRun) -> None:
@@ -33,16 +32,6 @@ class UntrainedModel:
 
     def bytes_needed(self, pixels: int, points: int) -> int:
         return 100 * pixels + 200 * points
-
-    def reference(self, key: int) -> np.ndarray | None:
-        return None
-
-    def state(self) -> Any:
-        return None
-
-    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
-        if state is not None or classes != self.classes:
-            raise InputError("model_mismatch", "the run has other classes")
 
     def check_tile(self, image: np.ndarray) -> None:
         """Any image will do."""
