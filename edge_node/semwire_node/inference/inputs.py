@@ -55,8 +55,7 @@ class Values:
 
     def add(self, points: np.ndarray, total: int, values: np.ndarray) -> None:
         self._sums, self._repeats = grown(self._sums, total), grown(self._repeats, total)
-        np.add.at(self._sums, points, values)
-        np.add.at(self._repeats, points, 1)
+        _add_rows(self._sums, self._repeats, points, values.astype(np.float64))
 
     def read(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
         """(n, channels.size) float32 means of every measurement at each point."""
@@ -124,11 +123,20 @@ class FieldInputs:
 
     def take_batch(self) -> Batch:
         points = np.concatenate(self._touched) if self._touched else np.zeros(0, np.int32)
-        batch = Batch(
-            self.windows[self._windows_taken :], np.unique(points) if len(points) > 1 else points, self.yx, self._taken
-        )
+        if len(points) > 1:  # np.unique hashes, which takes ten times as long
+            points.sort()
+            points = points[np.append(True, points[1:] != points[:-1])]
+        batch = Batch(self.windows[self._windows_taken :], points, self.yx, self._taken)
         self._windows_taken, self._touched, self._taken = len(self.windows), [], self._points
         return batch
+
+
+@kernel
+def _add_rows(sums: np.ndarray, repeats: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
+    for n, point in enumerate(points):
+        repeats[point, 0] += 1
+        for channel in range(values.shape[1]):
+            sums[point, channel] += values[n, channel]
 
 
 @kernel

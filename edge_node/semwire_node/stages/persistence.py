@@ -12,17 +12,17 @@ from semwire_node.arrays import inlined, kernel
 class Landscape:
     def __init__(self, values: np.ndarray) -> None:
         self._values = values = np.ascontiguousarray(values, np.float32)
-        self._basins, self._peaks = _climb(values)
+        self._basins, self._peaks = _climb(np.pad(values, 1, constant_values=-3e38))
         pairs, levels = _passes(values, self._basins, len(self._peaks))
-        order = np.argsort(-levels)
-        self._pairs, self._levels = pairs[order], levels[order]
+        order = _falling(levels)
+        self._pairs, self._levels = pairs.take(order, axis=0), levels.take(order)
 
     def diagram(self) -> np.ndarray:
         """(n, 2) levels of birth and death, the longest-lived first. The highest peak dies at the lowest value."""
         deaths = _flood(self._peaks, self._pairs, self._levels, 3e38, -3e38)[1]
         points = np.stack([self._peaks, np.maximum(deaths, self._values.min())], axis=1)
-        points = points[points[:, 0] > points[:, 1]]
-        return points[np.argsort(points[:, 1] - points[:, 0], kind="stable")]
+        lives = points[:, 0] - points[:, 1]
+        return points.take(_falling(lives)[: np.count_nonzero(lives > 0)], axis=0)
 
     def regions(self, lifetime: float, floor: float = -3e38) -> np.ndarray:
         """(h, w) int32 numbers from 1 on. A peak that lives less long goes to the region that it dies into.
@@ -34,6 +34,14 @@ class Landscape:
         return (kept * kept.cumsum(dtype=np.int32))[roots][self._basins] * (self._values > floor)
 
 
+def _falling(values: np.ndarray) -> np.ndarray:
+    """The order of float32 values from the highest down. Sorting integers that carry their index beats argsort."""
+    bits = values.view(np.int32)
+    keys = (~(bits ^ (bits >> 31 & 0x7FFFFFFF))).astype(np.int64) << 32 | np.arange(len(values))
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
 @inlined
 def _root(parents: np.ndarray, node: int) -> int:
     while parents[node] != node:
@@ -43,27 +51,32 @@ def _root(parents: np.ndarray, node: int) -> int:
 
 
 @kernel
-def _climb(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _climb(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's basin, and each basin's height. Of two equal pixels, the earlier counts as higher."""
-    height, width = values.shape
-    flat, uphill = values.reshape(-1), np.empty(values.size, np.int32)
+    height, width = padded.shape[0] - 2, padded.shape[1] - 2
+    uphill = np.empty(height * width, np.int32)
+    for y in range(height):
+        above, row, below, steps = padded[y, 1:], padded[y + 1], padded[y + 2, 1:], uphill[y * width :]
+        for x in range(width):
+            highest = max(max(above[x], below[x]), max(row[x], row[x + 2]))
+            step = 1 if row[x + 2] == highest else width
+            step = 0 if row[x + 1] >= highest else step
+            step = -1 if row[x] >= max(highest, row[x + 1]) else step
+            steps[x] = y * width + x + (-width if above[x] >= max(highest, row[x + 1]) else step)
+    basins, peaks, count = np.empty(height * width, np.int32), np.empty(height * width, np.float32), 0
     for y in range(height):
         for x in range(width):
-            best = at = y * width + x
-            # From the last neighbour to the first, so that ties go to the earlier.
-            below, right = at + width * (y + 1 < height), at + (x + 1 < width)
-            best = below if flat[below] > flat[best] else best
-            best = right if flat[right] > flat[best] else best
-            left, above = at - (x > 0), at - width * (y > 0)
-            best = left if flat[left] >= flat[best] else best
-            uphill[at] = above if flat[above] >= flat[best] and y > 0 else best
-    basins, peaks, count = np.empty(values.size, np.int32), np.empty(values.size, np.float32), 0
-    for at in range(values.size):
-        basins[at], peaks[count] = count, flat[at]
-        count += uphill[at] == at
-    for at in range(values.size):
-        basins[at] = basins[_root(uphill, at)]
-    return basins.reshape(values.shape), peaks[:count].copy()
+            basins[y * width + x], peaks[count] = count, padded[y + 1, x + 1]
+            count += uphill[y * width + x] == y * width + x
+    # A sweep each way settles most paths without a branch that the processor would guess wrong.
+    for at in range(len(uphill)):
+        uphill[at] = uphill[np.uint32(uphill[at])]
+    for at in range(len(uphill) - 1, -1, -1):
+        uphill[at] = uphill[np.uint32(uphill[at])]
+    for at in range(len(uphill)):
+        uphill[at] = peak = _root(uphill, uphill[np.uint32(uphill[at])])
+        basins[at] = basins[np.uint32(peak)]
+    return basins.reshape(height, width), peaks[:count].copy()
 
 
 @kernel

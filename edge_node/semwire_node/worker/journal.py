@@ -11,6 +11,7 @@ Invariants:
 import sqlite3
 import uuid
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ FILE = "journal.sqlite"
 _INPUTS = (AddTile, AddPoints, SetMask, AddLines, AddProfiles)
 # A camera's noise does not compress, and trying would cost more than segmenting it.
 _RAW = ("AddLines", "AddProfiles")
+_RECENT_BYTES = 48 << 20
 _SCHEMA = """
     CREATE TABLE meta (identity TEXT NOT NULL, applied INTEGER NOT NULL, model TEXT NOT NULL);
     CREATE TABLE log (
@@ -66,6 +68,8 @@ class Journal:
         self.path = folder / FILE
         self._dropped: set[int] = set()
         self._deleted: dict[str, int] = {}
+        self._recent: dict[int, Write] = {}
+        self._recent_sizes, self._recent_bytes = deque[tuple[int, int]](), 0
         try:
             self._db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
@@ -132,12 +136,16 @@ class Journal:
         if self._deleted:
             self._reclaim()
         self._dropped, self._deleted = set(), {}
+        for row, (write, frame) in zip(rows, writes, strict=True):
+            if isinstance(write, AddLines | AddProfiles):
+                self._remember(row, write, len(frame))
         return rows
 
     def mark_applied(self, row: int, write: Write, accepted: bool) -> None:
         self.applied = row
         if not (accepted and isinstance(write, _INPUTS)):
             self._dropped.add(row)
+            self._recent.pop(row, None)
 
     def delete_run(self, run: str) -> None:
         self._deleted[run] = self.applied
@@ -178,12 +186,12 @@ class Journal:
         rows = self._db.execute(
             query, (opening.run, opening.field, kind.__name__, lines.start, lines.stop + limits.WRITE_LINES, lines.stop)
         ).fetchall()
-        return [
-            cast(StripWrite, _write(frame, compressed=False))
+        live = (
+            row
             for (row,) in rows
             if self._deleted.get(opening.run, 0) < row <= self.applied and row not in self._dropped
-            for (frame,) in self._db.execute("SELECT frame FROM log WHERE id = ?", (row,))
-        ]
+        )
+        return [cast(StripWrite, write) for row in live if (write := self._recent.get(row) or self._read_raw(row))]
 
     def frames(
         self, opening: OpenField, after: int, most_bytes: int, kind: str | None = None, until: int | None = None
@@ -224,6 +232,20 @@ class Journal:
             start, stop = _span(write)
             self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?)", (*address, kind, stop, row, start))
         return row
+
+    def _remember(self, row: int, write: Write, size: int) -> None:
+        """A strip that keeps up reads its lines back at once."""
+        self._recent[row] = write
+        self._recent_sizes.append((row, size))
+        self._recent_bytes += size
+        while self._recent_bytes > _RECENT_BYTES:
+            oldest, size = self._recent_sizes.popleft()
+            self._recent.pop(oldest, None)
+            self._recent_bytes -= size
+
+    def _read_raw(self, row: int) -> Write | None:
+        found = self._db.execute("SELECT frame FROM log WHERE id = ?", (row,)).fetchone()
+        return found and _write(found[0], compressed=False)
 
     def _reclaim(self) -> None:
         with suppress(sqlite3.Error):  # the pages are free for new data in any case
