@@ -145,7 +145,7 @@ def test_deleting_a_run_frees_its_space_and_its_name(worker):
     size = worker.journal.size_bytes
     again = m.StartRun("d", 2, "run", 1.0, ("Si", "Fe")), m.OpenField("d", 3, "run", "A1", (4, 4))
     *_, change = exchange(worker, b"editor", m.DeleteRun("d", 1, "run"), *again)
-    assert change.state == "deleted" and worker.journal.size_bytes < size / 5
+    assert change.state == "deleted" and worker.journal.size_bytes < size / 10
     worker = restarted(worker)
     runs, inputs = (exchange(worker, b"r", query)[0] for query in (m.ListRuns(1, "run"), m.GetInputs(2, "run", "A1")))
     assert runs.runs[0].fields == (m.FieldInfo("A1", (4, 4), (0, 0), "open", 0),) and not len(inputs.sizes)

@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
     room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
     with (
         closing(Server(config.endpoint, Keyring(config.keys_dir) if config.keys_dir else None)) as server,
-        closing(Journal(config.data_dir)) as journal,
+        closing(Journal(config.data_dir, bundle.manifest.network.type == "unet")) as journal,
     ):
         engine = Engine(bundle, library, store=journal, room=room, pipeline=pipeline)
         if config.metrics_port:

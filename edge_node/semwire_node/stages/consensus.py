@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import skimage  # its parts load when they are first used, which spares the worker's start
 from scipy import ndimage
-from skimage import color, filters, segmentation
 
 from semwire_node.stages.persistence import Landscape
 from semwire_node.stages.topology import borders
@@ -24,16 +24,16 @@ def segment_variously(image: np.ndarray) -> dict[str, np.ndarray]:
     """Three algorithms at three settings each, on an (h, w, c) image."""
     low, high = np.percentile(image, [0.5, 99.5])
     image = np.clip((image - low) / max(high - low, 1e-9), 0, 1)
-    values = color.rgb2lab(image) / (100, 60, 60) if image.shape[2] == 3 else image
+    values = skimage.color.rgb2lab(image) / (100, 60, 60) if image.shape[2] == 3 else image
     found = {}
     for scale, sigma in ((200, 0.8), (400, 1.2), (700, 0.6)):
-        found[f"graph {scale}"] = segmentation.felzenszwalb(values[..., :3], scale, sigma, scale)
+        found[f"graph {scale}"] = skimage.segmentation.felzenszwalb(values[..., :3], scale, sigma, scale)
     for sigma in (2, 3.5, 6):
         slopes = [ndimage.gaussian_gradient_magnitude(plane, sigma) for plane in np.moveaxis(values, 2, 0)]
         found[f"watershed {sigma}"] = Landscape(-sigma * np.linalg.norm(slopes, axis=0)).regions(0.015)
-    smooth = filters.gaussian(values, 2, channel_axis=2)
+    smooth = skimage.filters.gaussian(values, 2, channel_axis=2)
     for count in (12, 25, 50):
-        found[f"clusters {count}"] = segmentation.slic(
+        found[f"clusters {count}"] = skimage.segmentation.slic(
             smooth, count, 0.12, convert2lab=False, min_size_factor=0.2, max_size_factor=20
         )
     return found

@@ -8,8 +8,8 @@ True region 0 is the outside: a gap into it counts, but its own shape does not.
 from dataclasses import dataclass
 
 import numpy as np
+import skimage
 from scipy import ndimage
-from skimage.measure import label
 
 LEAST_PX = 12
 """Smaller regions, of either side, are not counted."""
@@ -29,7 +29,7 @@ def borders(regions: np.ndarray) -> np.ndarray:
 
 def pieces(regions: np.ndarray) -> np.ndarray:
     """With each connected piece numbered on its own; 0 and -1 stay."""
-    return label(regions.clip(0), connectivity=1) - (regions < 0)
+    return skimage.measure.label(regions.clip(0), connectivity=1) - (regions < 0)
 
 
 def enclosed(edges: np.ndarray) -> np.ndarray:

@@ -63,7 +63,8 @@ class State:
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, for_cameras: bool = False) -> None:
+        """A new journal `for_cameras` gets large pages: they store lines faster, and single points more slowly."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path = folder / FILE
         self._dropped: set[int] = set()
@@ -75,7 +76,7 @@ class Journal:
         except sqlite3.Error as error:
             raise InputError("bad_file", f"cannot open {self.path}: {error}") from None
         try:
-            self._open()
+            self._open(16384 if for_cameras else 4096)
             self.identity, self.applied, self.model = self._db.execute(
                 "SELECT identity, applied, model FROM meta"
             ).fetchone()
@@ -89,7 +90,7 @@ class Journal:
                 ) from None
             raise InputError("bad_file", f"cannot use {self.path} as a journal: {error}") from None
 
-    def _open(self) -> None:
+    def _open(self, page_bytes: int) -> None:
         # The lock is held until the process ends, however it ends, so no two workers share a folder.
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -97,9 +98,8 @@ class Journal:
             raise InputError(
                 "bad_file", f"{self.path} has format version {version} but this semwire reads {FORMAT_VERSION}"
             )
-        # Pages of 16 kB store a camera's lines twice as fast as the usual 4 kB.
         self._db.executescript(
-            "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+            f"PRAGMA page_size = {page_bytes}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
             "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = OFF;"
             "BEGIN EXCLUSIVE; COMMIT;"
         )
