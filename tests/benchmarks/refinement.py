@@ -49,7 +49,7 @@ def inner_covering(ours, truth):
 
 def persistence(report, data):
     import gudhi
-    from gudhi.sklearn.cubical_persistence import CubicalPersistence
+    from gudhi.sklearn.cubical_persistence import CubicalPersistence  # pip install scikit-learn
 
     noise = np.random.default_rng(0).random((1024, 1024), np.float32)
     for name, values in (("noise", noise), ("smoothed noise", ndimage.gaussian_filter(noise, 3))):
