@@ -8,6 +8,7 @@ from semwire_node.instruments.stereo.matching import match
 from semwire_node.instruments.stereo.pairs import Pair
 from semwire_node.instruments.stereo.paths import _census, sweep
 from semwire_node.instruments.stereo.rendering import render
+from tests.benchmarks.stereo import by_stage
 
 TEXTURE = ndimage.gaussian_filter(np.random.default_rng(0).random((40, 200)), 1).astype(np.float32)
 
@@ -65,3 +66,10 @@ def test_a_swapped_pair_too_short_a_range_and_too_large_a_one_are_refused():
         Shot.of(pair, 32)
     with pytest.raises(InputError, match="shrink"):
         match(*np.zeros((2, 2000, 2000), np.uint8), 1024)
+
+
+def test_boxes_on_a_belt_are_found_from_above():
+    scene = render(3, (320, 640), belt=True)
+    masks, table = by_stage(Shot.of(scene.pair, 64))
+    tops = [table[np.bincount(masks[scene.masks == n]).argmax() - 1, -1] / 1000 for n in range(1, 6)]
+    assert np.isclose(tops, scene.boxes[:, 1, 2], atol=0.02).sum() >= 3

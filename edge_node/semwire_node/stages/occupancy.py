@@ -38,6 +38,8 @@ def unpack_tile(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Occupancy:
     heights_m: np.ndarray
     """For each cell, about the height of what stands there."""
+    sideways: float
+    """1 for a camera that looks along the ground, and 0 for one that looks down."""
     most_height_m: float
     shape: tuple[int, int]
     pixels: np.ndarray
@@ -73,6 +75,7 @@ class Occupancy:
         sideways = ground.axes[0, 2] ** 2
         return cls(
             sideways * walls + (1 - sideways) * tops,
+            sideways,
             most_height_m,
             (height, width),
             pixels[kept],
@@ -100,7 +103,9 @@ class Occupancy:
         for number, box in enumerate(ndimage.find_objects(masks), 1):
             if box:
                 own = winner[box][masks[box] == number]
-                (near, left, _), (far, right, top) = 1000 * np.percentile(self.places[:, own], [2, 98], axis=1)
+                (near, left), (far, right) = 1000 * np.percentile(self.places[:2, own], [2, 98], axis=1)
+                # From above, wrong candidates share the footprint too, and most pixels show the top.
+                top = 1000 * np.percentile(self.places[2, own], 50 + 48 * self.sideways)
                 rows.append({
                     "id": number, "label": 1, "flags": Flag.CUT * (top > 940 * self.most_height_m),
                     "top": box[0].start, "left": box[1].start, "bottom": box[0].stop, "right": box[1].stop,
