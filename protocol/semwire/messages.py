@@ -446,6 +446,6 @@ class Picture(Answer):
 REQUESTS = (
     Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SetWeight, OpenField, AddTile, AddPoints, SetMask,
     OpenStrip, AddLines, AddProfiles, CloseField, Refine, GetResult, GetRows, GetPicture, Suggest, GetPhases,
-    GetInputs,    ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
+    GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
 )  # fmt: skip
 REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)

@@ -39,7 +39,7 @@ from semwire_node.engine.context import Context
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.live import LiveField, PhaseSums
 from semwire_node.engine.published import PublishedMap
-from semwire_node.engine.record import Progress, Record
+from semwire_node.engine.record import Progress, Record, is_behind
 from semwire_node.engine.refinement import Planes, Refiner
 from semwire_node.inference.model import Model
 from semwire_node.packing import pack, unpack
@@ -129,7 +129,7 @@ class Field:
 
     @property
     def behind(self) -> bool:
-        return self.record.published.writes < self.record.received.writes and self.record.state == "open"
+        return is_behind(self.record)
 
     @property
     def busy(self) -> bool:

@@ -80,3 +80,7 @@ class StripRecord:
             "tracker": Tracker,
         }
         return StripRecord(**saved | {key: kind(**saved[key]) for key, kind in kinds.items()})
+
+
+def is_behind(record: Record | StripRecord) -> bool:
+    return record.published.writes < record.received.writes and record.state == "open"

@@ -35,7 +35,7 @@ from semwire_node.engine.context import Context
 from semwire_node.engine.jobs import Job
 from semwire_node.engine.legend import Legend
 from semwire_node.engine.pace import Pace
-from semwire_node.engine.record import Progress, StripRecord
+from semwire_node.engine.record import Progress, StripRecord, is_behind
 from semwire_node.engine.shelf import Shelf, band_parts
 from semwire_node.inference.model import Model
 from semwire_node.packing import pack
@@ -87,7 +87,7 @@ class Strip:
 
     @property
     def behind(self) -> bool:
-        return self.record.published.writes < self.record.received.writes and self.record.state == "open"
+        return is_behind(self.record)
 
     @property
     def busy(self) -> bool:

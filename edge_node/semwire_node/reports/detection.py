@@ -24,7 +24,7 @@ class Detection:
     histograms: np.ndarray
     """(2, bins): clear and defect pixels, by the log odds of a defect."""
     found: np.ndarray
-    """A row for each region of the map: its pixels, its peak confidence, and its best IoU with a true defect."""
+    """A row for each region of the map: its pixels and its peak confidence."""
     pairs: np.ndarray
     """(2, n) regions and true defects that overlap; `pair_iou` says by how much."""
     pair_iou: np.ndarray
@@ -34,7 +34,7 @@ class Detection:
     def of(cls, pictures: Iterable[tuple[np.ndarray, np.ndarray]], rule: DefectRule) -> "Detection":
         """From (classes, h, w) logits and (h, w) true labels."""
         histograms, both, either, true = np.zeros((2, len(_MARGINS) - 1), np.int64), 0, 0, 0
-        found, pairs, ious = list[np.ndarray](), [], []
+        found, pairs, ious, regions = [], [], [], 0
         for logits, truth in pictures:
             labels, defect = logits.argmax(axis=0), truth > 0
             odds = (np.logaddexp.reduce(logits[1:]) - logits[0]).clip(_MARGINS[0], _MARGINS[-1])
@@ -49,10 +49,10 @@ class Detection:
             iou = (overlap / np.maximum(overlap.sum(1, keepdims=True) + overlap.sum(0) - overlap, 1))[1:, 1:]
             sure = special.softmax(logits[:, ours > 0], axis=0).max(axis=0, initial=0)
             peaks = ndimage.maximum(sure, ours[ours > 0], np.arange(1, count + 1)) if count else np.zeros(0)
-            pairs.append(np.argwhere(iou > 0) + np.array([sum(len(each) for each in found), true]))
-            found.append(np.c_[overlap[1:].sum(axis=1), np.floor(255 * peaks + 0.5), iou.max(axis=1, initial=0)])
+            pairs.append(np.argwhere(iou > 0) + np.array([regions, true]))
+            found.append(np.c_[overlap[1:].sum(axis=1), np.floor(255 * peaks + 0.5)])
             ious.append(iou[iou > 0])
-            true += true_count
+            regions, true = regions + count, true + true_count
         return cls(
             rule, both, either, histograms, np.concatenate(found), np.concatenate(pairs).T, np.concatenate(ious), true
         )

@@ -6,10 +6,9 @@ Between bands there remain only the regions that touch the last row: their sums,
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from semwire.defects import COLUMNS
+from semwire.mineralogy.regions import components
 from semwire_node.arrays import kernel
 from semwire_node.inference.manifest import DefectRule
 from semwire_node.strips.runs import Runs
@@ -53,7 +52,7 @@ class Tracker:
         ends = np.concatenate([self.spans[:, :2], fresh[:, [_LEFT, _RIGHT]]])
         pairs = owner[_touching(row - start + 1, ends, width, geometry.wrap)]
         pairs = pairs[:, parts[pairs[0], _LABEL] == parts[pairs[1], _LABEL]]
-        region = connected_components(coo_array((np.ones(pairs.shape[1], bool), pairs), (len(parts),) * 2), False)[1]
+        region = components(len(parts), *pairs)
         order = np.argsort(region, kind="stable")
         firsts = np.flatnonzero(np.diff(region[order], prepend=-1))
         merged = parts[order[firsts]]

@@ -114,7 +114,6 @@ def _difference_from_pyg(bundle: Bundle, layers: nn.ModuleList, embed: Callable[
     """Stream a random field through the node's own code, and compare the logits after each batch."""
     rng, shape = np.random.default_rng(0), (40, 48)
     network = bundle.manifest.trained
-    # At stride 1 the node's pixels are cells, so this checks the layers of a coarser graph just as well.
     channels, kind, image_channels = network.channels, network.kind, len(network.image_scale)
     same = ChannelMap.identity(len(channels))
     inputs = FieldInputs(shape, kind, len(channels))
