@@ -1,10 +1,13 @@
 """Arrays that grow, and the compiler that loops over them."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -15,9 +18,32 @@ Work = Iterator[int]
 """A resumable computation. It yields after each slice what that cost, in units of about 0.1 µs."""
 
 
+class _OptionalCache(FunctionCache):
+    """This cache lets a kernel run though it cannot be saved, as on a full disk."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            _warn_of_no_cache()
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    warnings.warn(
+        "compiled code cannot be saved, so every start takes a minute; set NUMBA_CACHE_DIR to a writable folder",
+        stacklevel=1,
+    )
+
+
 def kernel(function: F) -> F:
     """Compile with Numba. The GIL is released, so the socket thread keeps answering."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FINITE)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FINITE)(function)
+    try:
+        compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our own class
+    except RuntimeError:
+        _warn_of_no_cache()
+    return compiled
 
 
 def inlined(function: F) -> F:
@@ -58,3 +84,9 @@ def spend(work: Work, budget: int) -> tuple[int, bool]:
         if spent >= budget:
             return spent, False
     return spent, True
+
+
+@inlined
+def squash(value: float | np.floating) -> np.float32:
+    """Nearly a logarithm, at a tenth of the price."""
+    return np.sqrt(np.sqrt(np.float32(value) + np.float32(0.3))) - np.float32(1.2)

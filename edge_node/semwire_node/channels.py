@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 
 # Wider channels than this merge neighbouring X-ray lines that a finer model tells apart.
 _COARSEST_KEV = 0.05

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from semwire.errors import InputError
-from semwire.messages import Channels
+from semwire.wire.messages import Channels
 from semwire_exporter.config import Config
 from semwire_node.settings import Settings
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from semwire.messages import Channels
+from semwire.wire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.manifest import DefectRule, Fusion
 from semwire_node.instruments.simulator import Recipe

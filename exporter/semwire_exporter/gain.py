@@ -17,12 +17,12 @@ from semwire_exporter.classfree.scenes import WINDOWS, Scene, Scenes, made_up_co
 from semwire_exporter.config import Config
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
 from semwire_exporter.task import Task
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.manifest import GainNetwork, Manifest
+from semwire_node.inference.manifest import Manifest, PlainNetwork
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.sampling.survey import FEATURES
+from semwire_node.sampling.features import FEATURES
 
 _SIDE = 200
 _MOST_POINTS = 0.05
@@ -61,8 +61,9 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
     specimen = Specimen(
         "scene", grey.astype(np.float32), channels, made_up_counts(truth, (100, 2000), rng)[1], offset=(0, 0)
     )
-    local = LocalField(Engine(bundle, gain=_rough_gain), specimen)
-    field, samples = local.field.wake(), []
+    local = LocalField(build_engine(bundle, gain=_rough_gain), specimen)
+    field = local.live
+    samples = []
     local.measure_adaptively(60, rng)
     while (points := len(field.inputs.yx)) < _MOST_POINTS * labels.size:
         before = local.result().labels
@@ -133,5 +134,5 @@ def convert_gain(network: Network, out: Path, name: str, trained_on: str) -> flo
     def verify(bundle: Bundle) -> float:
         return check_difference(bundle["gain"](features.numpy())[0], network.gain(features).numpy())
 
-    manifest = Manifest(name=name, trained_on=trained_on, network=GainNetwork())
+    manifest = Manifest(name=name, trained_on=trained_on, network=PlainNetwork(type="gain"))
     return write_bundle(out, manifest, {"gain": export_module(network.gain, features)}, verify)

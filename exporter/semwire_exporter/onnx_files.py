@@ -14,10 +14,10 @@ import torch
 from google.protobuf.message import DecodeError
 
 from semwire.errors import InputError, SemwireError
+from semwire_node.chemistry.colors import BACKGROUND, class_color
+from semwire_node.chemistry.minerals import RESIN
 from semwire_node.inference.bundle import MANIFEST, Block, Bundle, providers
 from semwire_node.inference.manifest import Manifest
-from semwire_node.materials.colors import BACKGROUND, class_color
-from semwire_node.materials.minerals import RESIN
 
 OPSET = 18
 

@@ -7,16 +7,16 @@ import numpy as np
 from scipy import ndimage
 
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 from semwire_exporter.config import Config
+from semwire_node.chemistry.xray import Detector
 from semwire_node.instruments.grains import simulate_grains
-from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import read_labelled
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.instruments.timber import simulate_timber
-from semwire_node.materials.xray import Detector
 
 # Every element from carbon on has a line in this range, and common detectors cover it.
 MODEL_AXIS = EnergyAxis(0.22, 0.04, 245)
@@ -48,7 +48,7 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
         rng = np.random.default_rng(config.seed)
         for _ in range(simulated.specimens):
             detector = Detector(rng.uniform(0.123, 0.145), rng.uniform(0.6, 1.5))
-            acquisition = Acquisition(
+            eds = EdsSettings(
                 EnergyAxis(0.0, 0.02, 1000),
                 simulated.beam_kv,
                 simulated.counts,
@@ -58,7 +58,7 @@ def load_specimens(config: Config, folder: Path) -> list[Specimen]:
             recipe = Recipe(tuple(map(str, rng.permutation(simulated.common))), simulated.rare)
             # Seeds from 2**32 on are for training alone, so any small seed gives an unseen specimen.
             seed = int(rng.integers(1 << 32, 1 << 62))
-            specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, acquisition))
+            specimens.append(simulate(seed, (simulated.side_px,) * 2, recipe, eds))
     for entry in config.images:
         specimens += read_labelled(folder / entry.folder, config.classes or None)
     for number in range(config.timber.specimens if config.timber else 0):

@@ -1,20 +1,22 @@
 """The semwire client: send tiles and points to a worker, and receive its maps."""
 
-from semwire.acquisition import Acquisition
-from semwire.band import Band
-from semwire.client import Worker, connect
-from semwire.defects import Defect, Flag
+from semwire.client.acquisition import Acquisition
+from semwire.client.field import Field
+from semwire.client.library import PhaseSpectrum
+from semwire.client.run import Run
+from semwire.client.strip import Strip
+from semwire.client.subscription import Subscription, subscribe
+from semwire.client.worker import Worker, connect
 from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
-from semwire.field import Field
-from semwire.library import PhaseSpectrum
-from semwire.messages import EnergyAxis, Estimate, FieldInfo, Phase, RunInfo
-from semwire.mirror import Region, Result
-from semwire.run import Run
-from semwire.strip import Strip
-from semwire.subscription import Subscription, subscribe
+from semwire.maps.band import Band
+from semwire.maps.defects import Defect, Flag
+from semwire.maps.mirror import Region, Result
+from semwire.wire.messages import AddPoints, AddTile, EnergyAxis, Estimate, FieldInfo, Phase, RunInfo
 
 __all__ = [
     "Acquisition",
+    "AddPoints",
+    "AddTile",
     "Band",
     "Defect",
     "EnergyAxis",

@@ -32,6 +32,6 @@ class WorkerTimeout(SemwireError, TimeoutError):
 def from_wire(code: str, message: str) -> SemwireError:
     if code in ("bad_message", "bad_version"):
         return ProtocolError(code, message)
-    if code in ("field_failed", "internal", "restarted", "disk_full"):
+    if code in ("field_failed", "internal", "restarted", "disk_full", "journal_failed", "writes_lost"):
         return WorkerError(code, message)
     return InputError(code, message)

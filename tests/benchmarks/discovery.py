@@ -7,20 +7,20 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from semwire_node.arrays import complete
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
+from semwire_node.chemistry.minerals import mineral, minerals
+from semwire_node.chemistry.xray import Detector
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.trials import NEAREST, OURS, WATERSHED
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.materials.minerals import mineral, minerals
-from semwire_node.materials.xray import Detector
 from semwire_node.phases.elements import estimate_shift, read_composition
 from semwire_node.phases.library import Library, distances, starter, starter_entries
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.trials import NEAREST, OURS, WATERSHED
 
 TEST_MAPS = ("xminlearn/CELL1b_1", "xminlearn/CELL1b_3", "xminlearn/VQ4_31_03", "tima/STA-237B")
 ERROR_TARGETS = {"CELL1b_1": 7.5, "CELL1b_3": 4.5}
@@ -31,7 +31,7 @@ GROUPS |= {f"{element}P5O14": "phosphate" for element in ("Ce", "La", "Nd", "Pr"
 
 
 def mapped(specimen, fraction, library=None):
-    rng, field = np.random.default_rng(0), LocalField(Engine(Bundle("class-free"), library), specimen)
+    rng, field = np.random.default_rng(0), LocalField(build_engine(Bundle("class-free"), library), specimen)
     field.measure(pattern("grid", specimen.shape, fraction, rng), rng)
     return field.close()
 
@@ -57,8 +57,8 @@ def left_out(report, data):
     for seed, name in enumerate(names):
         others = rng.choice([other for other in names if other != name], 4, replace=False).tolist()
         detector = Detector(rng.uniform(0.123, 0.145), rng.uniform(0.7, 1.4), rng.uniform(30, 40))
-        acquisition = Acquisition(detector=detector, miscalibration_kev=rng.choice([-0.03, 0, 0.03]))
-        rock = simulate(9000 + seed, (200, 200), Recipe((name, *others), (), grain_px=18), acquisition)
+        eds = EdsSettings(detector=detector, miscalibration_kev=rng.choice([-0.03, 0, 0.03]))
+        rock = simulate(9000 + seed, (200, 200), Recipe((name, *others), (), grain_px=18), eds)
         result = mapped(rock, 0.03, Library([entry for entry in starter_entries() if entry.name != name]))
         unknown = np.isin(result.labels, [key for key, p in result.classes.items() if p.status == "unknown"])
         flagged.append(unknown[result.measured & (rock.labels == 0)].mean())

@@ -12,8 +12,8 @@ import psutil
 import zmq
 
 import semwire
-from semwire import messages as m
-from semwire.codec import Malformed, decode_reply, decode_request, encode
+from semwire.wire import messages as m
+from semwire.wire.codec import Malformed, decode_reply, decode_request, encode
 from semwire_node.arrays import slices
 from semwire_node.instruments import sem
 from semwire_node.instruments.patterns import pattern

@@ -8,16 +8,17 @@ import torch
 from torch_geometric.nn import GATConv
 from torch_geometric.utils import k_hop_subgraph
 
-from semwire.messages import AddPoints, AddTile, EnergyAxis, OpenField, StartRun
+from semwire.wire.messages import AddPoints, AddTile, EnergyAxis, OpenField, StartRun
 from semwire_exporter import convert_gat
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
 from semwire_exporter.sources import MODEL_AXIS
+from semwire_node.assembly import build_engine
 from semwire_node.channels import match_channels
-from semwire_node.engine import Engine, warm_up
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
+from semwire_node.warmup import warm_up
 from tests.benchmarks.report import timed
 from tests.reference import joint_edges
 
@@ -33,7 +34,7 @@ def thesis_model():
     with tempfile.TemporaryDirectory() as folder:
         convert_gat(layers, embedding, folder, channels=MODEL_AXIS, classes=[f"class {i}" for i in range(13)])
         bundle = Bundle(folder, "cpu")
-    warm_up(Engine(bundle))
+    warm_up(bundle)
     return bundle, embedding, layers
 
 
@@ -47,7 +48,7 @@ class Scene:
         self.yx, self.counts, self.first = yx, self.specimen.measure(yx, rng), len(yx) - spare
 
     def ours(self):
-        engine = Engine(thesis_model()[0])
+        engine = build_engine(thesis_model()[0])
         engine.apply(StartRun(*ADDRESS[:3], 1.0, self.specimen.channels))
         engine.apply(OpenField(*ADDRESS, self.specimen.shape))
         engine.apply(AddTile(*ADDRESS, (0, 0), self.specimen.image))
@@ -67,7 +68,7 @@ class Scene:
 
     def agreement(self, engine, pixels, labels):
         height, width = self.specimen.shape
-        ours = engine.field("run", "field").live.map.labels[:height, :width].ravel()
+        ours = engine.run("run").member("field").target.live.map.labels[:height, :width].ravel()
         return np.mean(ours[pixels] == labels.numpy())
 
 

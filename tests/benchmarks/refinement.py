@@ -10,19 +10,20 @@ from scipy import ndimage
 
 import semwire
 from semwire.mineralogy.regions import Regions
-from semwire_node.inference.canvas import Canvas
+from semwire_node.evaluation.region_scores import covering, variation_of_information
 from semwire_node.inference.inputs import unit_image
+from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.instruments import sem
 from semwire_node.instruments.grains import simulate_grains
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers.pictures import picture_files, read_picture
 from semwire_node.instruments.simulator import simulate
-from semwire_node.reports.region_scores import covering, variation_of_information
-from semwire_node.stages.consensus import segment_variously
+from semwire_node.stages.consensus import ConsensusStage, segment_variously
+from semwire_node.stages.edges import EdgeStage
 from semwire_node.stages.persistence import Landscape
 from semwire_node.stages.relabelling import relabel
 from semwire_node.stages.scene import Scene
-from semwire_node.stages.steps import ConsensusStep, EdgeStep, SplitStep
+from semwire_node.stages.split import SplitStage
 from semwire_node.stages.topology import TopologyErrors, enclosed, filled, pieces
 from semwire_node.worker.process import spawn_worker
 from tests.benchmarks import regions
@@ -62,7 +63,7 @@ def persistence(report, data):
     methods = {
         "threshold": lambda edges, level: filled(enclosed(ndimage.gaussian_filter(edges / 255, 1) > level)),
         "raw threshold": lambda edges, level: filled(enclosed(edges > 255 * level)),
-        "lifetime": lambda edges, level: EdgeStep(lifetime=level).run(scene(edges), None).regions,
+        "lifetime": lambda edges, level: EdgeStage(lifetime=level).run(scene(edges), None).regions,
     }
     curves = {
         name: [
@@ -82,7 +83,7 @@ def persistence(report, data):
     before = np.mean([inner_covering(ndimage.label(each.labels > 0)[0], each.labels) for each in grains])
     after = np.mean(
         [
-            inner_covering(SplitStep().run(scene(each.image, each.labels > 0), None).regions, each.labels)
+            inner_covering(SplitStage().run(scene(each.image, each.labels > 0), None).regions, each.labels)
             for each in grains
         ]
     )
@@ -95,7 +96,7 @@ def consensus(report, data):
     rows = []
     for file in picture_files(data / "bsds500" / "test"):
         image, people = read_picture(file), np.load(file.with_suffix(".npz"))["segmentations"]
-        found = segment_variously(unit_image(image)) | {"ours": ConsensusStep().run(scene(image), None).regions}
+        found = segment_variously(unit_image(image)) | {"ours": ConsensusStage().run(scene(image), None).regions}
         scores = [
             [(covering(each, truth), variation_of_information(each, truth)) for truth in people]
             for each in found.values()
@@ -115,7 +116,7 @@ def consensus(report, data):
 
 def topological_errors(bundle, pairs, levels):
     """By level of the edge's log odds: gaps, false splits and lost regions."""
-    maps = [(np.diff(Canvas.of(bundle, image).logits(), axis=0)[0], pieces(truth)) for image, truth in pairs]
+    maps = [(np.diff(WindowedNetwork.of(bundle, image).logits(), axis=0)[0], pieces(truth)) for image, truth in pairs]
     found = [[TopologyErrors.of(odds > level, truth) for odds, truth in maps] for level in levels]
     return np.array([np.sum([(each.gaps, each.splits, each.lost) for each in row], axis=0) for row in found])
 

@@ -15,7 +15,9 @@ from semwire_exporter import convert_checkpoint
 from semwire_exporter.config import Config
 from semwire_exporter.regions.network import MultiView, multi_view_loss
 from semwire_exporter.training import train
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
+from semwire_node.evaluation.region_scores import shape_scores
+from semwire_node.evaluation.scores import Scores
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.manifest import FUSIONS
 from semwire_node.instruments.local import LocalField
@@ -23,8 +25,6 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import read_labelled
 from semwire_node.instruments.simulator import simulate
-from semwire_node.reports.region_scores import shape_scores
-from semwire_node.reports.scores import Scores
 from semwire_node.stages.region_graph import region_graph
 from semwire_node.stages.relabelling import OUTPUTS, relabel
 from semwire_node.stages.topology import filled
@@ -139,7 +139,7 @@ def face_scores(chosen, held_out, tests, seed):
         network = trained("faces-regions", folder, folder / "regions", **changes, regions={"refines": "unet"})
     fusion = network.manifest.network.fusion
     for face in tests:
-        result = LocalField(Engine(unet), face).close()
+        result = LocalField(build_engine(unet), face).close()
         maps = {name: relabel(network, result.labels, result._confidence, result.classes, name)[0] for name in OUTPUTS}
         truth = without_rims(face.labels)
         for name, labels in ({"U-Net": result.labels} | maps).items():
@@ -182,7 +182,7 @@ def minerals(report, data):
         for fraction in (0.01, 0.111):
             rows = []
             for specimen in specimens:
-                field = LocalField(Engine(model), specimen)
+                field = LocalField(build_engine(model), specimen)
                 field.measure(pattern("grid", specimen.shape, fraction, rng), rng)
                 result = field.close()
                 names = {key: phase.name for key, phase in result.classes.items()}

@@ -14,14 +14,14 @@ import numpy as np
 import semwire
 from semwire.mineralogy import Tables
 from semwire_node.arrays import slices
+from semwire_node.assembly import build_engine
 from semwire_node.cli.streaming import stream
-from semwire_node.engine import Engine
+from semwire_node.evaluation.trials import class_names
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
-from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.readers import read, read_map
 from semwire_node.instruments.simulator import simulate
-from semwire_node.reports.trials import class_names
 from semwire_node.worker.process import spawn_worker
 from tests.benchmarks.faults import batches_of, send, start_run
 from tests.benchmarks.report import timed
@@ -66,7 +66,7 @@ def files(report, data):
 
 def against_the_vendor(report, data):
     specimen = read_map(data / "tima" / "STA-237B.npz")
-    field, labelled = LocalField(Engine(Bundle("class-free")), specimen), specimen.labels >= 0
+    field, labelled = LocalField(build_engine(Bundle("class-free")), specimen), specimen.labels >= 0
     field.set_mask(labelled)
     field.measure_adaptively(round(0.03 * labelled.sum()), np.random.default_rng(0))
     result = field.close()
@@ -116,7 +116,7 @@ def large_report(report, data):
 
 def replay_cost(report, data):
     """The real files are all small, so this is a simulated 512 x 512 x 2048 map saved as Oxford's software would."""
-    rock = simulate(41, (512, 512), acquisition=Acquisition(semwire.EnergyAxis(0, 0.01, 2048), 20.0, 300))
+    rock = simulate(41, (512, 512), eds=EdsSettings(semwire.EnergyAxis(0, 0.01, 2048), 20.0, 300))
     header = {
         "X Cells": 512,
         "Y Cells": 512,

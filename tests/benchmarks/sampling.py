@@ -6,14 +6,14 @@ import warnings
 import numpy as np
 from scipy import ndimage
 
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.trials import OURS, class_names, in_label_frame
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.counting import tempered
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.trials import OURS, class_names, in_label_frame
 from tests.benchmarks.discovery import TEST_MAPS
 from tests.benchmarks.report import timed
 from tests.benchmarks.wire import scanned_field
@@ -42,7 +42,7 @@ def bright_grains(report, data):
     hit, named = [], []
     for seed in FRESH_SEEDS:
         rock = simulate(seed)
-        field = LocalField(Engine(Bundle("class-free")), rock)
+        field = LocalField(build_engine(Bundle("class-free")), rock)
         field.measure_adaptively(round(0.02 * rock.labels.size), np.random.default_rng(seed))
         result = field.close()
         names = class_names(rock, result, field.yx)
@@ -58,7 +58,7 @@ def bright_grains(report, data):
 
 def full_eds_map(field, specimen, rng):
     """Every pixel's own spectrum, judged against the phases that the field has now."""
-    view, bins = field.field.live.segmenter._view, field.field.live.segmenter._model.bins
+    view, bins = field.live.segmenter._view, field.live.segmenter._shared.bins
     rows = np.array_split(np.argwhere(np.ones(specimen.shape, bool)), 1 + specimen.labels.size // 5000)
     found = [view.found.posterior(tempered(bins.apply(specimen.measure(yx, rng)))).argmax(axis=1) for yx in rows]
     return np.array(view.ids)[np.concatenate(found)].reshape(specimen.shape)
@@ -75,13 +75,13 @@ def audits(report, data):
     specimens += [simulate(seed, (400, 400)) for seed in FRESH_SEEDS]
     held, halves = [], []
     for seed, specimen in enumerate(specimens):
-        rng, field = np.random.default_rng(seed), LocalField(Engine(Bundle("class-free")), specimen)
+        rng, field = np.random.default_rng(seed), LocalField(build_engine(Bundle("class-free")), specimen)
         field.suggest(0)
-        field.field.live.sampler._rng = rng
-        while not (estimate := field.field.live.sampler.estimate()) or estimate.audits < 300:
+        field.live.sampler._rng = rng
+        while not (estimate := field.live.sampler.estimate()) or estimate.audits < 300:
             field.measure(field.suggest(200), rng)
         result = field.result()
-        estimate = field.field.live.sampler.estimate()
+        estimate = field.live.sampler.estimate()
         error = np.mean(in_label_frame(result.labels, result.offset) != full_eds_map(field, specimen, rng))
         held.append(estimate.low <= error <= estimate.high)
         halves.append(100 * (estimate.high - estimate.low) / 2)
@@ -117,7 +117,7 @@ def against_gpcam(report, data):
     except ImportError:
         return report.figure("gpCAM", "not measured; pip install gpcam")
     rock, rng = simulate(FRESH_SEEDS[0]), np.random.default_rng(0)
-    field = LocalField(Engine(Bundle("class-free")), rock)
+    field = LocalField(build_engine(Bundle("class-free")), rock)
     for points in (250, 2500):
         field.measure_adaptively(points - 50, rng)
         yx = field.suggest(50)

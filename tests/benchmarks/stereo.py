@@ -3,15 +3,15 @@
 import numpy as np
 from scipy import ndimage
 
-from semwire.defects import COLUMNS
+from semwire.maps.defects import COLUMNS
 from semwire_node.inference.inputs import unit_image
-from semwire_node.inference.untrained import CLASSES
 from semwire_node.instruments.stereo.camera import Shot, grey
 from semwire_node.instruments.stereo.matching import fill_from_behind, match
+from semwire_node.instruments.stereo.model import CLASSES
+from semwire_node.instruments.stereo.occupancy import Occupancy, pack_tile
 from semwire_node.instruments.stereo.rendering import render
-from semwire_node.stages.occupancy import Occupancy, pack_tile
+from semwire_node.instruments.stereo.stage import ObstacleStage
 from semwire_node.stages.scene import Scene
-from semwire_node.stages.steps import ObstacleStep
 from tests.benchmarks.report import timed
 
 # Each set's own rule for a wrong pixel, and a range that holds its disparities.
@@ -79,7 +79,7 @@ def by_stage(shot, candidates=3, **settings):
     disparities, weights, confident = shot.matches
     weights = weights if candidates > 1 else np.ones_like(weights)
     tile = unit_image(pack_tile(grey(shot.pair.left), disparities[:candidates], weights[:candidates]))
-    step = ObstacleStep(plane=shot.ground.plane, **dict(shot.pair.calibration), **settings)
+    step = ObstacleStage(plane=shot.ground.plane, **dict(shot.pair.calibration), **settings)
     scene = step.run(
         Scene(tile, np.zeros(confident.shape, np.int16), np.zeros(confident.shape, np.uint8), CLASSES), None
     )

@@ -12,12 +12,12 @@ import torch
 import semwire
 from semwire_exporter.unet.networks import LightUNet
 from semwire_node.channels import ChannelMap
+from semwire_node.evaluation.detection import MATCH_IOU, Detection
+from semwire_node.evaluation.picture_scores import score_pictures
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.inputs import FieldInputs
+from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.instruments.timber import LASER_STEP, PIXEL_UM, simulate_timber
-from semwire_node.reports.detection import MATCH_IOU, Detection
-from semwire_node.reports.picture_scores import score_pictures
 from semwire_node.worker.process import spawn_worker
 from tests.benchmarks.report import timed
 
@@ -43,7 +43,7 @@ def fusion(report, data):
             inputs = FieldInputs(log.shape, "values", 1)
             if heights:
                 inputs.add_points(yx, heights(log).astype(np.float32))
-            return Canvas.of(bundle, log.image, (inputs, ChannelMap.identity(1))).logits()
+            return WindowedNetwork.of(bundle, log.image, (inputs, ChannelMap.identity(1))).logits()
 
         found = Detection.of(((logits(log), log.labels) for log in specimens), bundle.manifest.trained.defects)
         precision, recall = found.per_defect()
@@ -142,7 +142,7 @@ def speed(report, data):
         fused = lines / 5 * WIDTH / scan(worker, "fused", lines // 5, heights=True) / 1e6
     alone = lines * WIDTH / np.median(ours) / 1e6
     peer = image.size / 3 / np.median([[seconds for seconds, _ in turn] for turn in runs], axis=0).min() / 1e6
-    same = np.mean(runs[0][0][1][:3072] == Canvas.of(bundle, image[:3200]).logits().argmax(axis=0)[:3072])
+    same = np.mean(runs[0][0][1][:3072] == WindowedNetwork.of(bundle, image[:3200]).logits().argmax(axis=0)[:3072])
     detail = f"{faces:.0f} as four strips, {wide:.0f} at {8 * WIDTH} px wide"
     report.target("U-Net alone over TCP", alone, ">=", 24, " Mpx/s", detail)
     detail = f"it does {peer:.1f} Mpx/s on 2 threads at its best tile size; {same:.2%} of labels agree"

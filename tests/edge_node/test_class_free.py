@@ -6,15 +6,27 @@ import numpy as np
 import pytest
 
 from semwire import EnergyAxis, InputError
-from semwire.messages import AddPoints, AddTile, CloseField, MergePhases, OpenField, RenamePhase, StartRun
-from semwire.mirror import Mirror
-from semwire_node.engine import Engine
+from semwire.maps.mirror import Mirror
+from semwire.wire.messages import (
+    AddPoints,
+    AddTile,
+    CloseField,
+    GetPhases,
+    GetResult,
+    MergePhases,
+    OpenField,
+    RenamePhase,
+    SetMask,
+    StartRun,
+)
+from semwire_node.assembly import build_engine
+from semwire_node.evaluation.trials import NEAREST, OURS, WATERSHED, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.library import Library, starter_entries
-from semwire_node.reports.trials import NEAREST, OURS, WATERSHED, class_names, score
+from tests.edge_node.in_memory import follow, target_of
 
 RECIPE = Recipe(("Quartz", "Albite", "Biotite", "Calcite", "Pyrite"), (), grain_px=22, particles=True)
 ROCK = simulate(5, (160, 200), RECIPE)
@@ -30,7 +42,7 @@ def mapped(engine, specimen, yx=YX):
 
 
 def opened(bundle, **settings):
-    engine = Engine(bundle)
+    engine = build_engine(bundle)
     engine.apply(StartRun(*AT[:3], 3.0, ROCK.channels, beam_kv=25.0, **settings))
     engine.apply(OpenField(*AT, ROCK.shape))
     return engine
@@ -38,8 +50,7 @@ def opened(bundle, **settings):
 
 def current(engine, name="A1"):
     engine.finish()
-    engine.field("run", name).raise_failure()
-    return Mirror().apply(engine.field("run", name).change(0))
+    return Mirror().apply(engine.answer_now(GetResult(1, "run", name)))
 
 
 def same_partition(one, other):
@@ -48,7 +59,7 @@ def same_partition(one, other):
 
 
 def test_it_finds_the_minerals_names_them_and_beats_the_baselines(default_bundle):
-    result = mapped(Engine(default_bundle), ROCK)
+    result = mapped(build_engine(default_bundle), ROCK)
     trial, truth = score(ROCK, result, YX), class_names(ROCK, result, YX)
     assert sorted(truth.values()) == sorted(ROCK.classes)
     for key, phase in result.classes.items():
@@ -60,17 +71,17 @@ def test_it_finds_the_minerals_names_them_and_beats_the_baselines(default_bundle
 
 @pytest.mark.parametrize(("counts", "limit"), [(20, 0.08), (100_000, 0.04)])
 def test_any_dose_gives_few_phases_and_a_good_map(default_bundle, counts, limit):
-    rock = simulate(5, ROCK.shape, RECIPE, Acquisition(counts=counts, spill=0.3))
-    trial = score(rock, mapped(Engine(default_bundle), rock), YX, baselines=False)
+    rock = simulate(5, ROCK.shape, RECIPE, EdsSettings(counts=counts, spill=0.3))
+    trial = score(rock, mapped(build_engine(default_bundle), rock), YX, baselines=False)
     assert trial.phases <= len(rock.classes) + 1 and trial.scores[OURS].error < limit
 
 
 def test_brightness_contrast_and_bit_depth_do_not_matter(default_bundle):
-    labels = mapped(Engine(default_bundle), ROCK).labels
+    labels = mapped(build_engine(default_bundle), ROCK).labels
     rescaled = replace(ROCK, image=ROCK.image.astype(np.float32) * 0.37 - 900)
-    assert np.mean(mapped(Engine(default_bundle), rescaled).labels == labels) > 0.9995
+    assert np.mean(mapped(build_engine(default_bundle), rescaled).labels == labels) > 0.9995
     coarse = replace(ROCK, image=(ROCK.image // (1 + ROCK.image.max() // 256)).astype(np.uint8))
-    assert np.mean(mapped(Engine(default_bundle), coarse).labels == labels) > 0.99
+    assert np.mean(mapped(build_engine(default_bundle), coarse).labels == labels) > 0.99
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -85,14 +96,14 @@ def test_the_closed_map_is_the_same_whatever_the_arrival(default_bundle, seed):
     mirror = Mirror()
     for index in rng.permutation(len(writes)):
         engine.apply(writes[index])
-        for field in engine.advance(int(rng.choice([1000, 30_000, 1_000_000]))):
-            seen = mirror.apply(field.change(mirror.revision))
+        for field in engine.roster.advance(int(rng.choice([1000, 30_000, 1_000_000]))):
+            seen = follow(mirror, field)
             assert set(np.unique(seen.labels)) <= {-1, *seen.classes}
     engine.apply(CloseField(*AT))
-    result, expected = current(engine), mapped(Engine(default_bundle), ROCK)
+    result, expected = current(engine), mapped(build_engine(default_bundle), ROCK)
     assert same_partition(result.labels, expected.labels)
     np.testing.assert_array_equal(result.confidence, expected.confidence)
-    np.testing.assert_array_equal(mirror.apply(engine.field("run", "A1").change(mirror.revision)).labels, result.labels)
+    np.testing.assert_array_equal(follow(mirror, engine.run("run").member("A1")).labels, result.labels)
 
 
 def test_updates_stay_close_to_what_voting_everywhere_would_give(default_bundle):
@@ -102,10 +113,8 @@ def test_updates_stay_close_to_what_voting_everywhere_would_give(default_bundle)
     for rows in (order[:1100], *np.array_split(order[1100:], 20), order[:5]):
         engine.apply(AddPoints(*AT, YX[rows], COUNTS[rows]))
         before = current(engine)
-    field = engine.field("run", "A1")
-    field.live.segmenter.refresh = field.live.segmenter.sweep()
-    while field.busy:
-        field.advance(10_000)
+    sum(target_of(engine).live.segmenter.sweep())
+    engine.apply(SetMask(*AT, np.packbits(np.ones(ROCK.shape, bool))))  # the next pass paints what the sweep made
     after = current(engine)
     assert np.mean(after.labels != before.labels) < 2e-4 and np.abs(after.confidence - before.confidence).mean() < 0.002
 
@@ -119,8 +128,8 @@ def test_one_point_on_a_rare_grain_is_a_phase_at_once(default_bundle):
         np.array([[9, 9]]), np.random.default_rng(0)
     )
     engine.apply(AddPoints(*AT, np.array([[77, 78]]), gold))
-    (field,) = engine.advance(1 << 60)
-    after = Mirror().apply(field.change(0))
+    (field,) = engine.roster.advance(1 << 60)
+    after = follow(Mirror(), field)
     assert after.classes[after.labels[77, 78]].suggestions[0] == "Gold"
     assert after.labels[77, 78] not in before.classes
 
@@ -130,7 +139,7 @@ def test_an_offset_is_found_and_the_map_stays_in_the_images_frame(default_bundle
     def measure(yx, rng):
         return ROCK.measure(np.clip(yx + offset, 0, np.array(ROCK.shape) - 1), rng)
 
-    result = mapped(Engine(default_bundle), replace(ROCK, measure=measure))
+    result = mapped(build_engine(default_bundle), replace(ROCK, measure=measure))
     assert result.offset == offset and result.measured[tuple(YX[600] + offset)]
     in_image = np.argwhere(result.measured)
     assert score(ROCK, replace(result, offset=(0, 0)), in_image, False).scores[OURS].error < 0.04
@@ -138,7 +147,7 @@ def test_an_offset_is_found_and_the_map_stays_in_the_images_frame(default_bundle
 
 def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bundle):
     engine, other = (
-        Engine(default_bundle),
+        build_engine(default_bundle),
         simulate(6, ROCK.shape, replace(RECIPE, common=("Rutile", *RECIPE.common[::-1]))),
     )
     first, second = mapped(engine, ROCK), mapped(engine, other)
@@ -148,12 +157,12 @@ def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bun
     assert all(second.classes[key].color == phase.color for key, phase in first.classes.items())
 
     quartz, albite = ids[0]["Quartz"], ids[0]["Albite"]
-    mirrors = {field: Mirror() for field in engine.run("run").fields.values()}
+    mirrors = {field: Mirror() for field in engine.run("run").members.values()}
 
     def after(*edit):
         engine.apply(edit[0]("client", 1, "run", *edit[1:]))
-        assert set(engine.advance(1)) == set(mirrors)
-        return [mirror.apply(field.change(mirror.revision)) for field, mirror in mirrors.items()]
+        assert set(engine.roster.advance(1)) == set(mirrors)
+        return [follow(mirror, field) for field, mirror in mirrors.items()]
 
     assert [str(result.classes[quartz]) for result in after(RenamePhase, quartz, "=felsic")] == ["=felsic"] * 2
     for result, original in zip(after(MergePhases, albite, quartz), (first, second), strict=True):
@@ -166,7 +175,7 @@ def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bun
 
 def test_points_that_crowd_at_edges_do_not_make_known_minerals_unknown(default_bundle):
     rock = simulate(8, (250, 250), Recipe(grain_px=30, particles=True))
-    field = LocalField(Engine(default_bundle, Library(starter_entries())), rock)
+    field = LocalField(build_engine(default_bundle, Library(starter_entries())), rock)
     field.measure_adaptively(1500, np.random.default_rng(0))
     result = field.close()
     names = {result.classes[key].name: truth for key, truth in class_names(rock, result, field.yx).items()}
@@ -174,25 +183,25 @@ def test_points_that_crowd_at_edges_do_not_make_known_minerals_unknown(default_b
 
 
 def test_summed_spectra_hold_every_count(default_bundle):
-    engine = Engine(default_bundle)
+    engine = build_engine(default_bundle)
     mapped(engine, ROCK)
-    phases = engine.run("run").phases(1)
+    phases = engine.answer_now(GetPhases(1, "run"))
     assert phases.points.sum() == len(YX)
     np.testing.assert_array_equal(phases.spectra.sum(axis=0), COUNTS.sum(axis=0))
 
 
 @pytest.mark.parametrize(
-    "acquisition",
+    "eds",
     [
-        Acquisition(),
-        Acquisition(EnergyAxis(-0.47, 0.005, 4096), counts=200, miscalibration_kev=0.03),
-        Acquisition(EnergyAxis(0, 0.02, 1024), counts=20_000, miscalibration_kev=-0.03),
+        EdsSettings(),
+        EdsSettings(EnergyAxis(-0.47, 0.005, 4096), counts=200, miscalibration_kev=0.03),
+        EdsSettings(EnergyAxis(0, 0.02, 1024), counts=20_000, miscalibration_kev=-0.03),
     ],
 )
-def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, acquisition):
+def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, eds):
     library = Library([entry for entry in starter_entries() if entry.name != "Biotite"])
-    rock = simulate(5, ROCK.shape, RECIPE, acquisition)
-    result = mapped(Engine(default_bundle, library), rock)
+    rock = simulate(5, ROCK.shape, RECIPE, eds)
+    result = mapped(build_engine(default_bundle, library), rock)
     names = {truth: result.classes[key] for key, truth in class_names(rock, result, YX).items()}
     assert names.pop("Biotite").name.startswith("Unknown Si-") and names.pop("Resin").name == "Background"
     assert {truth: phase.name for truth, phase in names.items()} == {truth: truth for truth in names}
@@ -201,7 +210,7 @@ def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, acquis
 @pytest.mark.parametrize("yx", [[[3, 3]], [[0, 0], [0, 0]], [[i, i] for i in range(8)]])
 @pytest.mark.parametrize("counts", [0, 50])
 def test_a_flat_image_and_hardly_any_counts_still_give_a_map(default_bundle, yx, counts):
-    engine = Engine(default_bundle)
+    engine = build_engine(default_bundle)
     engine.apply(StartRun(*AT[:3], 1.0, ("Si", "Fe")))
     engine.apply(OpenField(*AT, (8, 8)))
     engine.apply(AddPoints(*AT, np.array(yx), np.full((len(yx), 2), counts)))

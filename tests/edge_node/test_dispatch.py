@@ -3,33 +3,11 @@
 import numpy as np
 import pytest
 
-from semwire import InputError, limits
-from semwire import messages as m
-from semwire.codec import encode
-from semwire.mirror import Mirror
-from semwire_node.engine import Engine
-from semwire_node.worker.config import Limits
-from semwire_node.worker.dispatch import Arrival, Dispatcher
-from semwire_node.worker.journal import Journal
+from semwire.maps.mirror import Mirror
+from semwire.wire import limits
+from semwire.wire import messages as m
+from tests.edge_node.in_memory import exchange, shown, started, status_of
 from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX
-
-
-def exchange(dispatcher, peer, *requests):
-    dispatcher.handle([Arrival(peer, request, encode(request)) for request in requests])
-    replies = dispatcher.take_replies(0.0)
-    while dispatcher.engine.busy:
-        dispatcher.advance(1 << 60)
-        replies += dispatcher.take_replies(0.0)
-    return [reply for _, reply in replies + dispatcher.subscribers.take_changes()]
-
-
-def started(bundle, folder, library=None, room=None, **limits):
-    journal = Journal(folder)
-    try:
-        return Dispatcher(Engine(bundle, library, store=journal, room=room), journal, Limits(**limits))
-    except InputError:
-        journal.close()
-        raise
 
 
 def point(seq, row=0):
@@ -71,7 +49,7 @@ def test_a_stalled_subscriber_gets_two_changes_and_then_one_merged(dispatcher):
     mirror = Mirror()
     *_, last = map(mirror.apply, changes)
     assert len(changes) == 3 and last.points == 30
-    fresh = Mirror().apply(dispatcher.engine.field("run", "A1").change(0))
+    fresh = shown(dispatcher.engine)
     np.testing.assert_array_equal(last.confidence, fresh.confidence)
 
 
@@ -89,12 +67,13 @@ def test_subscriptions_filter(dispatcher):
 
 
 def test_the_parts_of_a_large_call_share_one_pass_and_a_lone_part_is_not_left_waiting(dispatcher):
-    context, field = dispatcher.engine.context, dispatcher.engine.field("run", "A1")
     rows = np.arange(limits.PART_BYTES // (8 + COUNTS.shape[1])) % len(YX)
-    context.now_s, revision, counts = 1.0, field.revision, COUNTS[rows].clip(0, 255).astype(np.uint8)
+    dispatcher.now_s = 1.0
+    revision, counts = status_of(dispatcher.engine).revision, COUNTS[rows].clip(0, 255).astype(np.uint8)
     for seq in (4, 5):
         exchange(dispatcher, b"writer", m.AddPoints("c", seq, "run", "A1", YX[rows].astype(np.int32), counts))
-    assert field.revision == revision
-    context.now_s += 1
+    assert status_of(dispatcher.engine).revision == revision
+    dispatcher.now_s += 1
     exchange(dispatcher, b"writer")
-    assert (field.revision, field.record.published.points) == (revision + 1, 2 * len(rows))
+    status = status_of(dispatcher.engine)
+    assert (status.revision, status.published.points) == (revision + 1, 2 * len(rows))

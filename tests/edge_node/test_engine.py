@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from semwire import EnergyAxis, InputError, Phase, WorkerError
-from semwire.messages import AddPoints, AddTile, CloseField, OpenField, StartRun
-from semwire.mirror import Mirror
-from semwire_node.engine import Engine
-from semwire_node.engine.legend import Legend
+from semwire.wire.messages import AddPoints, AddTile, CloseField, OpenField, StartRun
+from semwire_node.assembly import build_engine
+from semwire_node.engine.class_table import ClassTable
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.trials import OURS
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.photons import Acquisition
+from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.trials import OURS
+from tests.edge_node.in_memory import shown, status_of, target_of
 
 AT = ("client", 1, "run", "A1")
 SPECIMEN = simulate(3, (64, 80))
@@ -21,7 +21,7 @@ COUNTS = SPECIMEN.measure(YX, np.random.default_rng(0))
 
 
 def opened(bundle, shape=SPECIMEN.shape):
-    engine = Engine(bundle)
+    engine = build_engine(bundle)
     engine.apply(StartRun(*AT[:3], 3.0, SPECIMEN.channels))
     engine.apply(OpenField(*AT, shape))
     return engine
@@ -29,7 +29,7 @@ def opened(bundle, shape=SPECIMEN.shape):
 
 def result(engine, name="A1"):
     engine.finish()
-    return Mirror().apply(engine.field("run", name).change(0))
+    return shown(engine, name)
 
 
 def filled(bundle):
@@ -70,7 +70,7 @@ def test_bad_input_is_refused_and_changes_nothing(demo_bundle, write, code, caus
     with pytest.raises(InputError, match=cause) as refusal:
         engine.apply(write)
     assert refusal.value.code == code
-    assert not engine.busy and list(engine.runs) == ["run"]
+    assert not engine.roster.busy and list(engine.runs) == ["run"]
     engine.apply(CloseField(*AT))
     np.testing.assert_array_equal(result(engine).confidence, before.confidence)
 
@@ -95,8 +95,8 @@ def test_one_point_labels_a_large_field_in_bounded_steps(demo_bundle):
     engine.apply(AddTile(*AT, (0, 0), np.full((2048, 2048), SPECIMEN.image[tuple(YX[0])])))
     engine.apply(AddPoints(*AT, YX[:1], COUNTS[:1]))
     for _ in range(20):
-        engine.advance(10_000)
-    assert engine.field("run", "A1").record.published.writes == 0
+        engine.roster.advance(10_000)
+    assert status_of(engine).published.writes == 0
     assert (result(engine).labels >= 0).all()
 
 
@@ -110,7 +110,7 @@ def test_a_closed_field_takes_no_more_input(demo_bundle):
 
 def test_a_failure_stays_in_its_field(demo_bundle):
     engine = filled(demo_bundle)
-    engine.field("run", "A1").live.inputs.take_batch = lambda: 1 / 0
+    target_of(engine).live.inputs.take_batch = lambda: 1 / 0
     other = ("client", 1, "run", "B2")
     engine.apply(OpenField(*other, (8, 8)))
     engine.apply(AddTile(*other, (0, 0), SPECIMEN.image[:8, :8]))
@@ -122,18 +122,23 @@ def test_a_failure_stays_in_its_field(demo_bundle):
 
 
 @pytest.mark.parametrize(
-    "acquisition",
-    [Acquisition(), Acquisition(EnergyAxis(-0.48, 0.005, 4096), counts=20_000, miscalibration_kev=0.02)],
+    "eds",
+    [EdsSettings(), EdsSettings(EnergyAxis(-0.48, 0.005, 4096), counts=20_000, miscalibration_kev=0.02)],
 )
-def test_the_demo_model_maps_an_unseen_specimen_on_any_detector(demo_bundle, acquisition):
-    specimen = simulate(11, (128, 128), Recipe(grain_px=25), acquisition)
+def test_the_demo_model_maps_an_unseen_specimen_on_any_detector(demo_bundle, eds):
+    specimen = simulate(11, (128, 128), Recipe(grain_px=25), eds)
     scores = evaluate(demo_bundle, specimen, [0.03], ["grid"]).trials["grid"][0].scores
     assert scores[OURS].error < 0.75 * scores["nearest point"].error
 
 
 def test_phases_that_a_library_gives_one_name_are_shown_as_one():
     names = ["Apatite", "Quartz", "Apatite", "Apatite"]
-    legend = Legend(SimpleNamespace(classes={key: Phase(key, name, "", "library") for key, name in enumerate(names)}))
-    assert legend.relink() == [2, 3] and [phase.name for phase in legend.classes(range(4))] == ["Apatite", "Quartz"]
-    legend.rename(3, "Fluorapatite")
-    assert legend.relink() == [3] and legend.lookup().tolist() == [0, 1, 0, 3, -1]
+    table = ClassTable(
+        SimpleNamespace(classes={key: Phase(key, name, "", "library") for key, name in enumerate(names)})
+    )
+    assert table.links(range(4)) == {2: 0, 3: 0} and [phase.name for phase in table.classes(range(4))] == [
+        "Apatite",
+        "Quartz",
+    ]
+    table.rename(3, "Fluorapatite")
+    assert table.links(range(4)) == {2: 0} and table.lookup().tolist() == [0, 1, 0, 3, -1]

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from semwire import EnergyAxis, InputError
+from semwire_node.chemistry import xray
+from semwire_node.chemistry.minerals import mineral, minerals
+from semwire_node.evaluation.scores import Scores
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.simulator import simulate
-from semwire_node.materials import xray
-from semwire_node.materials.minerals import mineral, minerals
-from semwire_node.reports.scores import Scores
 
 AXIS = EnergyAxis(0.0, 0.01, 3000)
 

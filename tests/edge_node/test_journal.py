@@ -9,14 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from semwire import InputError
-from semwire import messages as m
-from semwire.codec import decode_request, encode
-from semwire.mirror import Mirror
-from semwire_node.engine.engine import Room
-from semwire_node.worker.dispatch import Arrival
-from semwire_node.worker.journal import Journal
+from semwire.wire import messages as m
+from semwire.wire.codec import decode_request, encode
+from semwire_node.engine.schedule import Room
+from semwire_node.worker.journal.journal import Journal
+from tests.edge_node.in_memory import exchange, restarted, result, started, target_of
 from tests.edge_node.test_class_free import COUNTS, ROCK, YX, same_partition
-from tests.edge_node.test_dispatch import exchange, started
 
 
 def acquisition(fields=("A1", "A2")):
@@ -26,16 +24,6 @@ def acquisition(fields=("A1", "A2")):
         makers += [(m.AddPoints, "run", name, YX[rows], COUNTS[rows]) for rows in np.array_split(np.arange(len(YX)), 6)]
         makers.append((m.CloseField, "run", name))
     return [kind("c", seq, *values) for seq, (kind, *values) in enumerate(makers, 1)]
-
-
-def result(dispatcher, field="A1", run="run"):
-    (change,) = exchange(dispatcher, b"reader", m.GetResult(1, run, field))
-    return Mirror().apply(change)
-
-
-def restarted(dispatcher, bundle=None, **options):
-    dispatcher.journal.close()
-    return started(bundle or dispatcher.engine.bundle, dispatcher.journal.path.parent, **options)
 
 
 @pytest.fixture
@@ -49,11 +37,11 @@ def test_kills_at_any_moment_lose_and_double_nothing(worker, default_bundle, tmp
     highest = 0
     for index, write in enumerate(writes):
         exchange(calm, b"writer", write)
-        worker.handle([Arrival(b"writer", each, encode(each)) for each in writes[max(0, index - 2) : index + 1]])
-        assert all(isinstance(reply, m.Ack) for _, reply in worker.take_replies(0.0))
+        replies = worker.deliver(b"writer", *writes[max(0, index - 2) : index + 1])
+        assert all(isinstance(reply, m.Ack) for reply in replies)
         for _ in range(rng.integers(40)):
-            for revised in worker.advance(20_000):
-                if revised.opening.field == "A1":
+            for member, revised in worker.advance(20_000).items():
+                if member.address.field == "A1":
                     assert revised.revision > highest
                     highest = revised.revision
         if rng.random() < 0.5:
@@ -81,7 +69,7 @@ def test_names_merges_and_refusals_survive_a_kill(worker):
     after = result(worker)
     assert after.classes == before.classes and after.classes[first].name == "mine" and after.revision >= before.revision
     np.testing.assert_array_equal(after.labels, before.labels)
-    assert worker.engine.live_fields == []
+    assert not worker.engine.roster.in_memory
 
 
 def test_an_idle_field_leaves_memory_stays_readable_and_goes_on(worker, default_bundle, tmp_path):
@@ -89,12 +77,13 @@ def test_an_idle_field_leaves_memory_stays_readable_and_goes_on(worker, default_
     exchange(calm, b"writer", *writes)
     exchange(worker, b"writer", *writes[:6])
     before = result(worker)
-    worker.park_idle(1e9)
+    worker.engine.set_time(1e9)
+    worker.park_idle()
     exchange(worker, b"nobody")
-    assert worker.engine.live_fields == []
+    assert not worker.engine.roster.in_memory
     worker = restarted(worker)
     np.testing.assert_array_equal(result(worker).labels, before.labels)
-    assert worker.engine.live_fields == [] and result(worker).points == before.points
+    assert not worker.engine.roster.in_memory and result(worker).points == before.points
     exchange(worker, b"writer", *writes[6:])
     np.testing.assert_array_equal(result(worker).confidence, result(calm).confidence)
 
@@ -120,7 +109,7 @@ def test_an_abandoned_field_leaves_nothing_to_the_next(worker, default_bundle, t
 def test_a_failed_field_stays_failed_after_a_restart(worker):
     writes = acquisition(["A1"])
     exchange(worker, b"writer", *writes[:3])
-    worker.engine.field("run", "A1").live.inputs.take_batch = lambda: 1 / 0
+    target_of(worker.engine).live.inputs.take_batch = lambda: 1 / 0
     exchange(worker, b"writer", writes[3])
     worker = restarted(worker)
     refused, change = exchange(worker, b"writer", writes[4], m.Subscribe(1))
@@ -148,33 +137,35 @@ def test_deleting_a_run_frees_its_space_and_its_name(worker):
     assert change.state == "deleted" and worker.journal.size_bytes < size / 10
     worker = restarted(worker)
     runs, inputs = (exchange(worker, b"r", query)[0] for query in (m.ListRuns(1, "run"), m.GetInputs(2, "run", "A1")))
-    assert runs.runs[0].fields == (m.FieldInfo("A1", (4, 4), (0, 0), "open", 0),) and not len(inputs.sizes)
+    assert runs.runs[0].fields == (
+        m.FieldInfo("A1", (4, 4), (0, 0), "open", 0, False, m.identity_of(again[1])),
+    ) and not len(inputs.sizes)
 
 
 def test_under_another_model_old_runs_are_readable_and_take_no_input(worker, demo_bundle, default_bundle):
     exchange(worker, b"writer", *acquisition()[:-1])
     before, mask = result(worker), m.SetMask("e", 1, "run", "A2", np.packbits(ROCK.labels >= 0))
-    worker.handle([Arrival(b"writer", mask, encode(mask))])
-    with pytest.raises(InputError, match="serve it once with that model"):
-        restarted(worker, demo_bundle)
-    worker = restarted(worker, default_bundle)
-    worker.ledger.save(everything=True)
+    worker.deliver(b"writer", mask)
     worker = restarted(worker, demo_bundle)
     assert result(worker).classes == before.classes
+    assert f"only 0 of its {len(YX):,} points" in result(worker, "A2").error
     (refused,) = exchange(worker, b"writer", m.AddPoints("d", 1, "run", "A2", YX, COUNTS))
     assert "read-only" in refused.message
-    worker.ledger.save(everything=True)
-    assert result(restarted(worker, default_bundle), "A2").points == len(YX)
+    worker = restarted(worker, default_bundle)
+    mapped = result(worker, "A2")
+    assert (mapped.points, mapped.error, mapped.reflects["e"]) == (len(YX), None, 1)
+    worker.stop()
+    np.testing.assert_array_equal(result(restarted(worker, demo_bundle), "A2").labels, mapped.labels)
 
 
 def test_a_folder_in_use_or_of_a_newer_format_is_refused(worker, tmp_path):
     with pytest.raises(InputError, match="another worker"):
-        Journal(tmp_path)
+        Journal(tmp_path, "demo")
     worker.journal.close()
     with closing(sqlite3.connect(worker.journal.path)) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format version 2"):
-        Journal(tmp_path)
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="format version 3"):
+        Journal(tmp_path, "demo")
 
 
 def test_limits_are_named(default_bundle, tmp_path):

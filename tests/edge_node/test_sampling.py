@@ -4,28 +4,28 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from semwire.acquisition import short_path
-from semwire.messages import SetWeight, Suggest
-from semwire_node.engine import Engine
+from semwire.client.acquisition import short_path
+from semwire.wire.messages import SetWeight, Suggest
+from semwire_node.assembly import build_engine
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.trials import OURS, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.trials import OURS, class_names, score
 from tests.edge_node.test_class_free import ROCK
 
 RNG = np.random.default_rng
 
 
 def test_with_an_image_alone_points_spread_out(default_bundle):
-    yx = LocalField(Engine(default_bundle), ROCK).suggest(40)
+    yx = LocalField(build_engine(default_bundle), ROCK).suggest(40)
     assert len(yx) == 40 and np.sort(pdist(yx))[10] > 12
     assert np.histogram2d(*yx.T, bins=2, range=[(0, 160), (0, 200)])[0].min() >= 5
 
 
 def test_no_pixel_is_suggested_twice_until_it_expires_and_a_mask_is_kept(default_bundle):
     small = replace(ROCK, image=ROCK.image[:20, :30])
-    engine, mask = Engine(default_bundle), np.indices((20, 30)).sum(axis=0) < 25
+    engine, mask = build_engine(default_bundle), np.indices((20, 30)).sum(axis=0) < 25
     field = LocalField(engine, small)
     field.set_mask(mask)
     seen = np.zeros(small.shape, int)
@@ -36,7 +36,8 @@ def test_no_pixel_is_suggested_twice_until_it_expires_and_a_mask_is_kept(default
         if len(batches) > 1:
             field.measure(yx, RNG(0))
     np.testing.assert_array_equal(seen, mask)
-    again = engine.suggest(Suggest(1, "run", small.name, 50), 61.0).yx
+    engine.set_time(61.0)
+    again = engine.answer_now(Suggest(1, "run", small.name, 50)).yx
     assert sorted(again.tolist()) == sorted(batches[0].tolist())
 
 
@@ -53,7 +54,7 @@ def test_adaptive_points_beat_a_grid(bundle, request):
 
 def test_bright_grains_come_early_and_resin_is_skipped(default_bundle):
     rock = simulate(22, (200, 200), Recipe(grain_px=25, particles=True))
-    field = LocalField(Engine(default_bundle), rock)
+    field = LocalField(build_engine(default_bundle), rock)
     field.measure_adaptively(800, RNG(0))
     met = rock.labels[tuple(field.yx.T)]
     assert {rock.classes.index(name) for name in Recipe().rare} <= set(met[:200])
@@ -64,7 +65,7 @@ def test_bright_grains_come_early_and_resin_is_skipped(default_bundle):
 def test_a_weight_draws_points_to_its_phase(default_bundle):
     shares = []
     for weight in (1, 30):
-        engine = Engine(default_bundle)
+        engine = build_engine(default_bundle)
         field = LocalField(engine, ROCK)
         field.measure(pattern("grid", ROCK.shape, 0.01, None), RNG(0))
         result = field.result()
@@ -76,7 +77,7 @@ def test_a_weight_draws_points_to_its_phase(default_bundle):
 
 def test_the_audit_interval_holds_the_error(default_bundle):
     rock = simulate(23, (350, 350), Recipe(grain_px=10))
-    field, rng = LocalField(Engine(default_bundle), rock), RNG(0)
+    field, rng = LocalField(build_engine(default_bundle), rock), RNG(0)
     for _ in range(24):
         field.measure(field.suggest(100, audit_share=0.2), rng)
     result = field.close()

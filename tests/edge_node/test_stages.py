@@ -6,18 +6,18 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from semwire import InputError, Phase
-from semwire import messages as m
+from semwire.maps.mirror import Mirror
 from semwire.mineralogy import Tables
 from semwire.mineralogy.regions import Regions
-from semwire.mirror import Mirror
+from semwire.wire import messages as m
+from semwire_node.evaluation.region_scores import covering, shape_scores, variation_of_information
 from semwire_node.inference.bundle import Bundle
-from semwire_node.reports.region_scores import covering, shape_scores, variation_of_information
 from semwire_node.stages.persistence import Landscape
 from semwire_node.stages.pipeline import Pipeline
 from semwire_node.stages.region_graph import region_graph
 from semwire_node.stages.scene import Scene
 from semwire_node.stages.topology import TopologyErrors, borders
-from tests.edge_node.test_dispatch import exchange, started
+from tests.edge_node.in_memory import exchange, started
 from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX
 
 CLASSES = {0: Phase(0, "Resin", "#000000"), 1: Phase(1, "Quartz", "#ffffff"), 2: Phase(2, "Albite", "#ff0000")}
@@ -152,8 +152,7 @@ class Session:
     def restart(self):
         if self.worker:
             self.worker.journal.close()
-        self.worker = started(self.bundle, self.folder)
-        self.worker.engine.context.pipeline = Pipeline(self.stages)
+        self.worker = started(self.bundle, self.folder, pipeline=Pipeline(self.stages))
 
     def send(self, kind, *values):
         self.seq += 1
@@ -171,7 +170,7 @@ class Session:
 
 def test_stages_run_after_closing_without_holding_up_the_next_field_and_survive_a_kill(demo_bundle, tmp_path):
     session, jobs = Session(demo_bundle, tmp_path, [EAGER]), []
-    session.worker.engine.context.run_job = jobs.append
+    session.worker.held_jobs = jobs
     session.fill("A")
     session.send(m.CloseField, "run", "A")
     session.fill("B")

@@ -10,19 +10,18 @@ from hypothesis import strategies as st
 from skimage.measure import label
 
 from semwire import Band, Flag
-from semwire import messages as m
-from semwire.codec import encode
-from semwire.defects import COLUMNS
+from semwire.maps.defects import COLUMNS
+from semwire.wire import messages as m
 from semwire_node.channels import ChannelMap
+from semwire_node.engine.host import Address
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.manifest import DefectRule
+from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.instruments.timber import simulate_timber
-from semwire_node.strips.runs import Runs
-from semwire_node.strips.tracking import Geometry, Tracker
-from semwire_node.worker.dispatch import Arrival
-from tests.edge_node.test_dispatch import exchange, started
+from semwire_node.stages.run_lengths import RunLengths
+from semwire_node.stages.tracking import Geometry, Tracker
+from tests.edge_node.in_memory import exchange, started
 
 TIMBER = Bundle("timber")
 LOG = simulate_timber(3, (1500, 208))
@@ -37,7 +36,7 @@ def whole(image=LOG.image, heights=HEIGHTS, bundle=TIMBER):
         yx = np.argwhere(np.isfinite(heights))
         yx = yx[(yx[:, 0] % 3 == 0) & (yx[:, 1] % 3 == 1)].astype(np.int32)
         inputs.add_points(yx, heights[tuple(yx.T)][:, None])
-    return Canvas.of(bundle, image, (inputs, ChannelMap.identity(1))).classify(
+    return WindowedNetwork.of(bundle, image, (inputs, ChannelMap.identity(1))).classify(
         np.s_[0 : len(image), 0 : image.shape[1]]
     )
 
@@ -59,7 +58,7 @@ class Line:
                 self.send(m.AddProfiles, first + lit - offset, X, HEIGHTS[lit][:, X])
 
     def wait(self, seconds):
-        self.worker.engine.context.now_s += seconds
+        self.worker.now_s += seconds
         exchange(self.worker, b"w")
 
     def restart(self):
@@ -162,12 +161,11 @@ def test_a_belt_stop_is_flagged_whether_lines_cease_or_repeat(tmp_path):
 
 def test_rows_that_wait_for_a_busy_worker_are_late_but_whole(tmp_path):
     line, jobs = Line(tmp_path, ()), []
-    context = line.worker.engine.context
-    run_now, context.run_job = context.run_job, jobs.append
+    line.worker.held_jobs = jobs
     line.scan(0, 800, laser=False)
     line.wait(0.9)
     line.scan(800, 900, laser=False)
-    context.now_s, context.run_job = 1.5, run_now
+    line.worker.now_s, line.worker.held_jobs = 1.5, None
     for job in jobs:
         job.run()
     line.scan(900, HEIGHT, laser=False)
@@ -180,7 +178,7 @@ def test_rows_that_wait_for_a_busy_worker_are_late_but_whole(tmp_path):
 def test_time_spent_queueing_before_the_worker_counts(tmp_path):
     line = Line(tmp_path, ())
     line.send(m.AddLines, 0, LOG.image[:400], 100.0)
-    line.worker.engine.context.now_s = 3.0
+    line.worker.now_s = 3.0
     line.send(m.AddLines, 400, LOG.image[400:800], 100.1)
     assert np.flatnonzero(line.rows().flags & Flag.LATE).tolist() == list(range(320, 720))
 
@@ -198,16 +196,14 @@ def test_restarts_lose_nothing_though_old_lines_are_deleted(tmp_path):
     assert_shows(band, whole())
     assert [replace(defect, flags=Flag(0)) for defect in band.defects] == expected.defects
     line.restart()
-    assert line.rows().defects == band.defects and not line.worker.journal.frames(
-        line.worker.engine.strip("run", "S").opening, 0, 1
-    )
+    assert line.rows().defects == band.defects and not line.worker.journal.frames(Address("run", "S"), 0, 1)
 
 
 def test_lines_acknowledged_just_before_a_kill_are_computed_and_late(tmp_path):
     line = Line(tmp_path, ())
     write = m.AddLines("c", next(line.seq), "run", "S", 0, LOG.image)
-    line.worker.handle([Arrival(b"w", write, encode(write))])
-    line.worker.ledger.save(everything=True)
+    line.worker.deliver(b"w", write)
+    line.worker.sequencer.save(everything=True)
     line.restart()
     band = line.rows()
     assert len(band.flags) == 1408 and (band.flags == Flag.LATE).all()
@@ -257,7 +253,10 @@ def test_defects_are_whole_across_bands(seed, width, rows, wrap):
     tracker, tables = Tracker(), []
     for top in range(0, 20, rows):
         part = labels[top : top + rows]
-        runs, flags = Runs.of(part, (part * 9 + np.arange(width) % 2).astype(np.uint8)), np.zeros(len(part), np.uint8)
+        runs, flags = (
+            RunLengths.of(part, (part * 9 + np.arange(width) % 2).astype(np.uint8)),
+            np.zeros(len(part), np.uint8),
+        )
         tables.append(tracker.take(top, runs, flags, top + rows >= 20, Geometry(width, wrap, 1, 1), DefectRule()))
     table = dict(zip(COLUMNS, np.concatenate(tables).T, strict=True))
     regions = label(labels.clip(0))

@@ -9,12 +9,12 @@ from semwire_exporter.config import Config
 from semwire_exporter.regions.network import MultiView, _rv_weights
 from semwire_exporter.training import train
 from semwire_exporter.unet.edges import EdgeTask
+from semwire_node.evaluation.region_scores import covering
+from semwire_node.evaluation.stage_scores import score_stages
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import unit_image
 from semwire_node.instruments.grains import simulate_grains
 from semwire_node.instruments.timber import simulate_timber
-from semwire_node.reports.region_scores import covering
-from semwire_node.reports.stage_scores import score_stages
 from semwire_node.stages.pipeline import Pipeline
 from semwire_node.stages.relabelling import relabel
 from semwire_node.stages.scene import Scene

@@ -6,13 +6,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semwire.messages import AddPoints, AddTile, OpenField, StartRun
-from semwire.mirror import Mirror
+from semwire.maps.mirror import Mirror
+from semwire.wire.messages import AddPoints, AddTile, OpenField, StartRun
 from semwire_exporter import convert_gat
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
+from tests.edge_node.in_memory import follow, target_of
 from tests.reference import joint_edges
 from tests.scenes import random_points, random_shape, random_window
 
@@ -53,10 +54,10 @@ def model(request, tmp_path_factory):
 def test_logits_labels_and_confidence_equal_pyg(model, seed):
     bundle, embedding, layers, image_channels, kind = model
     rng = np.random.default_rng(seed)
-    shape, engine, mirror = random_shape(rng), Engine(bundle), Mirror()
+    shape, engine, mirror = random_shape(rng), build_engine(bundle), Mirror()
     engine.apply(StartRun(*ADDRESS[:3], 1.0, CHANNELS, kind))
     engine.apply(OpenField(*ADDRESS, shape))
-    field = engine.field("run", "field")
+    field = target_of(engine, "field")
     image, scanned, measured = np.zeros((*shape, image_channels)), np.zeros(shape, bool), {}
     for step in range(12):
         if step == 2 or rng.random() < 0.25:
@@ -73,7 +74,7 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
                 measured.setdefault(position, []).append(row)
             engine.apply(AddPoints(*ADDRESS, yx, data))
         if step < 11 and rng.random() < 0.4:
-            engine.advance(int(rng.integers(1, 3000)))  # more input lands in the middle of a pass
+            engine.roster.advance(int(rng.integers(1, 3000)))  # more input lands in the middle of a pass
             continue
         engine.finish()
         if not scanned.any():
@@ -86,7 +87,7 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
         expected = run_layers(layers, nodes, torch.tensor(edges), torch.tensor(lengths))[pixels]
         np.testing.assert_allclose(field.live.segmenter.logits(pixels), expected, atol=1e-4, rtol=0)
 
-        result = mirror.apply(field.change(mirror.revision))
+        result = follow(mirror, engine.run("run").member("field"))
         linked = np.isin(pixels, edges[1, edges[0] >= scanned.size])
         np.testing.assert_array_equal(np.flatnonzero(result.labels >= 0), pixels[linked])
         chances = expected.softmax(dim=1).numpy()[linked]

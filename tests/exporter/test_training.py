@@ -5,10 +5,10 @@ import torch
 import semwire_exporter.training
 from semwire_exporter.checkpoint import read_checkpoint
 from semwire_exporter.cli import main
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.trials import OURS
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers import read_map
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.trials import OURS
 
 CONFIG = """
 name = "stripes"

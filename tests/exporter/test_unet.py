@@ -5,8 +5,7 @@ from PIL import Image
 from torch import nn
 
 from semwire import InputError
-from semwire import messages as m
-from semwire.mirror import Mirror
+from semwire.wire import messages as m
 from semwire_exporter import convert_checkpoint, convert_gat, convert_unet
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers
@@ -16,13 +15,14 @@ from semwire_exporter.unet.convert import export_unet
 from semwire_exporter.unet.networks import LightUNet, Vgg16UNet
 from semwire_exporter.unet.precision import narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference import planes
 from semwire_node.inference.bundle import Block, Bundle
-from semwire_node.inference.canvas import Canvas
+from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.instruments.simulator import simulate
 from semwire_node.instruments.timber import simulate_timber
+from tests.edge_node.in_memory import shown
 from tests.edge_node.test_strips import HEIGHTS, LOG, Line, X, whole
 
 
@@ -45,12 +45,12 @@ class Classic(nn.Module):
 
 
 def mapped(bundle, start, shape, writes, each=lambda: None):
-    engine = Engine(bundle)
+    engine = build_engine(bundle)
     for write in (start, m.OpenField("c", 0, "run", "A", shape), *writes):
         engine.apply(write)
         each()
         engine.finish()
-    return Mirror().apply(engine.field("run", "A").result(0, 0))
+    return shown(engine, "A")
 
 
 def tiles(image, side):
@@ -179,7 +179,7 @@ def test_a_unet_learns_from_a_folder_and_says_what_integers_cost(tmp_path):
     assert trade.overlap > 0.9 and bundle.manifest.trained.unet.precision == (
         "int8" if trade.is_worth_it else "float32"
     )
-    found = Canvas.of(bundle, board.image).logits().argmax(axis=0)
+    found = WindowedNetwork.of(bundle, board.image).logits().argmax(axis=0)
     assert (found & board.labels).sum() / (found | board.labels).sum() > 0.5
 
 

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semwire import InputError, limits
-from semwire import messages as m
-from semwire.codec import Malformed, decode_reply, decode_request, encode
+from semwire import InputError
+from semwire.wire import limits
+from semwire.wire import messages as m
+from semwire.wire.codec import Malformed, decode_reply, decode_request, encode
 from tests.protocol.vectors import EXAMPLES, FILE, as_json, vectors
 
 ROOT = Path(__file__).parents[2]
@@ -37,22 +38,28 @@ def test_round_trip(message):
 @pytest.mark.parametrize("kind", m.REQUESTS + m.REPLIES)
 def test_spec_lists_each_key_in_order(kind):
     keys = re.search(rf"^\| `{kind.__name__}` \|([^|]*)\|", SPEC, re.MULTILINE)[1]
-    assert re.findall(r"`(\w+)`", keys) == [field.name for field in dataclasses.fields(kind)]
+    shared = {
+        field.name for base in (m.Write, m.Query, m.RunQuery) for field in dataclasses.fields(base) if field.kw_only
+    }
+    assert all(re.search(rf"^\| `{name}`\? \|", SPEC, re.MULTILINE) for name in shared)
+    own = [each.name for each in dataclasses.fields(kind) if issubclass(kind, m.Reply) or each.name not in shared]
+    assert re.findall(r"`(\w+)`", keys) == own
 
 
 def test_spec_lists_each_code_that_a_worker_sends():
     node = ROOT / "edge_node" / "semwire_node"
     files = [
-        ROOT / "protocol/semwire/checks.py",
-        *node.glob("engine/*.py"),
-        node / "worker/ledger.py",
-        node / "worker/server.py",
+        ROOT / "protocol/semwire/wire/checks.py",
+        *(file for folder in ("engine", "fields", "strips") for file in node.glob(f"{folder}/*.py")),
+        *(node / "worker" / name for name in ("sequencer.py", "server.py", "journal/database.py", "journal/log.py")),
     ]
     codes = {code for file in files for code in re.findall(r'(?:Error|Refusal)\(\s*"(\w+)"', file.read_text("utf-8"))}
     assert len(codes) > 10
     assert {code for code in codes if f"`{code}`" not in SPEC} == {
         "bad_bundle",
         "bad_endpoint",
+        "bad_file",
+        "in_use",
     }  # raised before the start
 
 

@@ -13,9 +13,9 @@ from PIL import Image
 from scipy import ndimage
 
 from semwire import Phase, Result
-from semwire.messages import AddPoints
+from semwire.maps.pictures import colour
 from semwire.mineralogy import Tables
-from semwire.pictures import colour
+from semwire.wire.messages import AddPoints
 
 CLASSES = {
     0: Phase(0, "Background", "#000000", "background"),

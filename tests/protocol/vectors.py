@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from semwire import messages as m
-from semwire.codec import encode
+from semwire.wire import messages as m
+from semwire.wire.codec import encode, optional_keys
 
 FILE = Path(__file__).parents[2] / "protocol" / "vectors" / "messages.json"
 _FIELD = ("c1", 3, "block-7", "A1")
@@ -38,6 +38,11 @@ EXAMPLES = [
     ),
     m.Refine(*_FIELD, ({"type": "split", "lifetime": 0.25}, {"type": "consensus", "fields": ("A2",)})),
     m.CloseField(*_FIELD),
+    m.DiscardField(*_FIELD, identity="5f1c9e0a7b3d2c48"),
+    m.AddPoints(*_FIELD, np.array([[1, 2]], np.int32), np.array([[7]], np.uint8), continues=True, more_points=900),
+    m.ListRuns(9, "block-7", limit=100, after="5f1c9e0a7b3d2c48", acknowledged=("c1", 3)),
+    m.Goodbye("c1"),
+    m.Ack(9, identity="5f1c9e0a7b3d2c48", lost=(4, 8)),
     m.RenamePhase("c1", 4, "block-7", 2, "Quartz"),
     m.MergePhases("c1", 5, "block-7", 2, None),
     m.SetWeight("c1", 6, "block-7", 2, 2.5),
@@ -118,7 +123,9 @@ def plain(value):
 
 
 def as_json(message):
-    return json.loads(json.dumps({"type": type(message).__name__, **vars(message)}, default=plain))
+    defaults = optional_keys(type(message))
+    keys = {key: value for key, value in vars(message).items() if key not in defaults or value != defaults[key]}
+    return json.loads(json.dumps({"type": type(message).__name__, **keys}, default=plain))
 
 
 def vectors():

@@ -75,7 +75,7 @@ def test_the_manual_s_strip_runs_and_is_reported(timber, tmp_path, capsys):
 def test_the_timber_demo_finds_its_knots(tmp_path, capsys):
     assert main(["demo", "--timber", "--headless", "--out", str(tmp_path)]) == 0
     found, count = map(int, re.search(r"(\d+) of (\d+) simulated knots", capsys.readouterr().out).groups())
-    assert found > 0.85 * count and "no heights" in [row["flags"] for row in rows(tmp_path / "flags.csv")]
+    assert found > 0.85 * count and any("no heights" in row["flags"] for row in rows(tmp_path / "flags.csv"))
 
 
 def test_a_folder_is_replayed_as_a_strip_or_as_fields_and_scored(timber, tmp_path, capsys):

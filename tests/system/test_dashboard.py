@@ -12,7 +12,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import semwire
-from semwire.pictures import colour
+from semwire.maps.pictures import colour
 from semwire_node.cli import main
 from semwire_node.dashboard.server import dashboard
 from semwire_node.instruments import sem

@@ -8,7 +8,7 @@ from rsciio import msa
 from scipy import sparse
 
 import semwire
-from semwire.pictures import colour
+from semwire.maps.pictures import colour
 from semwire_node.cli import main
 from semwire_node.instruments import sem
 from semwire_node.worker.process import spawn_worker

@@ -5,8 +5,8 @@ import pytest
 import zmq
 
 import semwire
-from semwire import messages as m
-from semwire.codec import decode_reply, encode
+from semwire.wire import messages as m
+from semwire.wire.codec import decode_reply, encode
 from semwire_node.instruments import sem
 from semwire_node.worker.process import spawn_worker
 from tests.edge_node.test_engine import COUNTS, SPECIMEN, YX, filled, result

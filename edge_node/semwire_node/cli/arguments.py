@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from semwire.link import DEFAULT_ENDPOINT
+from semwire.client.link import DEFAULT_ENDPOINT
 
 _SAMPLINGS = ("adaptive", "grid", "random", "segments")
 _DEFAULT = "default %(default)s"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import semwire
+from semwire.client.link import DEFAULT_ENDPOINT
 from semwire.errors import InputError
-from semwire.link import DEFAULT_ENDPOINT
 from semwire_node.worker.process import spawn_worker
 
 _TIMEOUT_S = 600.0

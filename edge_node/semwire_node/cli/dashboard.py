@@ -3,8 +3,8 @@
 import threading
 from argparse import Namespace
 
+from semwire.client.link import DEFAULT_ENDPOINT
 from semwire.errors import InputError
-from semwire.link import DEFAULT_ENDPOINT
 from semwire_node.cli.signals import stop_on_signals
 from semwire_node.dashboard.server import dashboard
 

@@ -11,11 +11,11 @@ import semwire
 from semwire_node.cli.demo_timber import scan_timber
 from semwire_node.cli.streaming import summary
 from semwire_node.dashboard.server import dashboard
+from semwire_node.evaluation.trials import OURS, score
 from semwire_node.instruments import sem
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.files import write_result
-from semwire_node.reports.trials import OURS, score
 from semwire_node.worker.process import spawn_worker
 
 _SIDE = 500

@@ -22,7 +22,11 @@ _TITLE = "simulated log"
 def scan_timber(worker: semwire.Worker, args: Namespace) -> None:
     """A log passes, with its laser dead for a while. In real time, the belt also stops once."""
     run = worker.start_run(_TITLE, pixel_um=PIXEL_UM, channels=["height"], kind="values")
-    strip = run.open_strip("line 1", _SHAPE[1], wrap=True, laser_offset=(_LASER_OFFSET, 0), patience_lines=256)
+    # At full speed the lines come faster than any belt runs, so there is no deadline to miss.
+    deadline_s = 1e9 if args.headless else 1.0
+    strip = run.open_strip(
+        "line 1", _SHAPE[1], wrap=True, laser_offset=(_LASER_OFFSET, 0), patience_lines=256, deadline_s=deadline_s
+    )
     log = simulate_timber(args.seed, (_SHAPE[0] * (1 if args.headless else 4), _SHAPE[1]))
     lines, measure = log.shape[0], log.measure
     log = replace(log, measure=lambda yx, rng: np.where(abs(yx[:, :1] - 0.7 * lines) < 200, np.nan, measure(yx, rng)))

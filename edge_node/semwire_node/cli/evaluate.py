@@ -6,16 +6,16 @@ from typing import Any
 
 from semwire.errors import InputError
 from semwire_node.cli.replay_fields import picture_model
+from semwire_node.evaluation.map_scores import evaluate
+from semwire_node.evaluation.picture_scores import save_picture_scores, score_pictures
+from semwire_node.evaluation.plots import save_scores
+from semwire_node.evaluation.stage_scores import save_stage_scores, score_stages
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.instruments.readers.pictures import camera_pictures, has_masks
-from semwire_node.reports.evaluation import evaluate
-from semwire_node.reports.picture_scores import save_picture_scores, score_pictures
-from semwire_node.reports.pictures import save_scores
-from semwire_node.reports.stage_scores import save_stage_scores, score_stages
 from semwire_node.stages.pipeline import Pipeline
-from semwire_node.worker.config import Config
+from semwire_node.worker.config import WorkerConfig
 
 
 def run(args: Namespace) -> None:
@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
         raise InputError("bad_value", "give either maps, or folders of pictures and masks, not both")
     if args.stages and not any(folders):
         raise InputError("bad_value", "stages are scored on folders that hold images/ and masks/")
-    bundle = Bundle(args.model or (picture_model(args.stages) if any(folders) else Config().model))
+    bundle = Bundle(args.model or (picture_model(args.stages) if any(folders) else WorkerConfig().model))
     library = read_library(args.library)
     evaluations: list[Any] = []
     for file in args.files:

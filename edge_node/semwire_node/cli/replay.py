@@ -2,44 +2,49 @@
 
 import uuid
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import semwire
 from semwire.errors import InputError
 from semwire_node.cli.connection import reach_worker
 from semwire_node.cli.replay_fields import picture_model, replay_fields
-from semwire_node.cli.replay_stereo import replay_pairs
 from semwire_node.cli.replay_strip import replay_strip
 from semwire_node.cli.streaming import stream, summary
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import camera_pictures
-from semwire_node.instruments.stereo.pairs import find_pairs
+from semwire_node.instruments.replay import Replay
+from semwire_node.registry import Registry
 from semwire_node.reports.files import write_result
 from semwire_node.reports.report import write_report
 
+_SOURCES = Registry[Callable[[Namespace], Replay | None]](
+    "source", {"stereo": "semwire_node.instruments.stereo.replay:find"}
+)
+
 
 def run(args: Namespace) -> None:
-    calibration = {"focal_px": args.focal_px, "baseline_m": args.baseline_m, "centre_px": args.centre_px}
-    pairs = find_pairs(args.file, args.right, calibration, args.calibration)
-    files = [] if pairs else camera_pictures(args.file)
-    if args.report and (pairs or files):
+    replay = _SOURCES["stereo"](args) if args.right or "stereo" in _SOURCES else None
+    replay = replay or _find_pictures(args)
+    if replay is None:
+        return _replay_map(args)
+    if args.report:
         raise InputError("bad_value", "--report is for mineral maps; pictures get their tables without it")
-    if pairs:
-        if any(stage["type"] != "obstacles" for stage in args.stages or ()):
-            raise InputError("bad_value", "a stereo pair takes only the stage obstacles")
-        first, args.obstacles, args.stages = pairs[0](), (args.stages or [{}])[-1], None
-        with _new_run(args, args.file.resolve().stem, "untrained") as (worker, name):
-            replay_pairs(worker, name, first, pairs[1:], args)
-    elif files and (args.fields or args.stages):
-        with _new_run(args, args.file.resolve().name, picture_model(args.stages)) as (worker, name):
-            replay_fields(worker, name, files, args)
-    elif files:
-        with _new_run(args, args.file.resolve().name, "timber") as (worker, name):
-            replay_strip(worker, name, files, args)
-    else:
-        _replay_map(args)
+    worker_args = Namespace(**vars(args) | {"stages": None}) if replay.sends_stages else args
+    with _new_run(worker_args, replay.run_name, replay.model) as (worker, name):
+        replay.play(worker, name)
+
+
+def _find_pictures(args: Namespace) -> Replay | None:
+    files = camera_pictures(args.file)
+    if not files:
+        return None
+    name = args.file.resolve().name
+    if args.fields or args.stages:
+        return Replay(name, picture_model(args.stages), partial(replay_fields, files=files, args=args))
+    return Replay(name, "timber", partial(replay_strip, files=files, args=args))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 import semwire
 from semwire.errors import InputError
-from semwire.messages import AddPoints, AddTile
+from semwire.wire.messages import AddPoints, AddTile
 from semwire_node.cli.connection import reach_worker
 
 

@@ -12,17 +12,20 @@ import psutil
 from prometheus_client import start_http_server
 from threadpoolctl import threadpool_limits
 
+from semwire_node.assembly import build_engine
 from semwire_node.cli.signals import stop_on_signals
-from semwire_node.engine import Engine, warm_up
-from semwire_node.engine.engine import Room
+from semwire_node.engine.host import Host
+from semwire_node.engine.schedule import Room
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.stages.pipeline import Pipeline
-from semwire_node.worker.config import Config
+from semwire_node.warmup import warm_up
+from semwire_node.worker.config import WorkerConfig
 from semwire_node.worker.dispatch import Dispatcher
-from semwire_node.worker.journal import Journal
+from semwire_node.worker.journal.journal import Journal
 from semwire_node.worker.keyring import Keyring
 from semwire_node.worker.logs import log_as_json
+from semwire_node.worker.loop import JobPool
 from semwire_node.worker.server import Server
 
 log = logging.getLogger(__name__)
@@ -32,25 +35,23 @@ _BASE_MB = 400
 
 
 def run(args: Namespace) -> None:
-    config = Config.load(args.config, vars(args))
+    config = WorkerConfig.load(args.config, vars(args))
     log_as_json(config.log_level)
-    bundle, library = Bundle(config.model, config.device, config.threads), read_library(config.library)
+    bundle = Bundle(config.model, config.device, config.threads)
+    library = read_library(config.library)
     pipeline = Pipeline.of(bundle, config.stages, config.device)
     room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
+    keyring = Keyring(config.keys_dir) if config.keys_dir else None
+    for_cameras = bundle.manifest.network.type == "unet"
     with (
-        closing(Server(config.endpoint, Keyring(config.keys_dir) if config.keys_dir else None)) as server,
-        closing(Journal(config.data_dir, bundle.manifest.network.type == "unet")) as journal,
+        closing(Server(config.endpoint, keyring)) as server,
+        closing(Journal(config.data_dir, bundle.manifest.name, for_cameras)) as journal,
+        closing(JobPool(server.inbox)) as jobs,
     ):
-        engine = Engine(bundle, library, store=journal, room=room, pipeline=pipeline)
+        engine = build_engine(bundle, library, pipeline=pipeline, host=Host(journal, jobs.run), room=room)
         if config.metrics_port:
             start_http_server(config.metrics_port, "127.0.0.1", server.metrics.registry)
-        slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
-        slow.daemon = True
-        slow.start()
-        # The engine's matrices are small: more BLAS threads only spin, and make sums depend on their number.
-        threadpool_limits(1, "blas")
-        warm_up(engine)
-        slow.cancel()
+        _compile(bundle, pipeline)
         dispatcher = Dispatcher(engine, journal, config.limits)
         # A full collection over Numba's objects would stall both threads for tens of milliseconds.
         gc.freeze()
@@ -60,8 +61,19 @@ def run(args: Namespace) -> None:
             f"{len(engine.runs)} stored runs in {config.data_dir}",
             flush=True,
         )
-        server.serve(dispatcher)
+        server.serve(dispatcher, bundle)
     log.info("stopped")
+
+
+def _compile(bundle: Bundle, pipeline: Pipeline) -> None:
+    slow = threading.Timer(4, print, ["compiling for this machine, once: about a minute"], {"file": sys.stderr})
+    slow.daemon = True
+    slow.start()
+    # The engine's matrices are small: more BLAS threads only spin, and make sums depend on their number.
+    threadpool_limits(1, "blas")
+    pipeline.warm_up()
+    warm_up(bundle)
+    slow.cancel()
 
 
 def _usable_mb() -> float:

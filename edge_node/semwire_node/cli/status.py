@@ -21,6 +21,10 @@ def run(args: Namespace) -> None:
         f"stored   {s['runs']:.0f} runs, {s['fields']:.0f} fields ({s['fields_in_memory']:.0f} in memory, "
         f"{s['fields_failed']:.0f} failed)\n"
         f"journal  {s['journal_bytes'] / 1e6:.0f} MB, {s['disk_free_bytes'] / 1e9:.1f} GB free"
-        + "; IT CANNOT BE WRITTEN, so input is being refused"
-        * bool(s["disk_full"])
     )
+    if s["disk_full"]:
+        print("         IT CANNOT BE WRITTEN, so input is being refused")
+    if s["writes_lost"]:
+        print(
+            f"         IT HAD LOST ITS LAST {s['writes_lost']:.0f} WRITES when the worker started; the log says whose"
+        )

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import numpy as np
 from skimage.segmentation import find_boundaries
 
-from semwire.defects import COLUMNS
+from semwire.client.subscription import Changes
 from semwire.errors import SemwireError
-from semwire.messages import Change, Rows
-from semwire.subscription import Changes
+from semwire.maps.defects import COLUMNS
+from semwire.wire.messages import Change, Rows
 
 _ARRAYS = {
     Change: ("blocks", "suggested", "labels", "confidence", "measured"),

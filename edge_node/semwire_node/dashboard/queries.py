@@ -13,7 +13,7 @@ from PIL import Image
 
 import semwire
 from semwire.errors import InputError
-from semwire.messages import AddPoints, AddTile, Channels
+from semwire.wire.messages import AddPoints, AddTile, Channels
 from semwire_node.inference.inputs import unit_image
 from semwire_node.phases.elements import main_line_kev, read_composition
 from semwire_node.reports.report import write_report

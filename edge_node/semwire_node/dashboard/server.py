@@ -20,10 +20,10 @@ from tornado.web import Application, Finish, RequestHandler, StaticFileHandler
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 import semwire
+from semwire.client.link import Link
+from semwire.client.subscription import Changes
 from semwire.errors import InputError, SemwireError
-from semwire.keys import Key
-from semwire.link import Link
-from semwire.subscription import Changes
+from semwire.wire.keys import Key
 from semwire_node.dashboard import queries
 from semwire_node.dashboard.access import Access
 from semwire_node.dashboard.feed import Feed

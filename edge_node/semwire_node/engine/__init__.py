@@ -1,6 +1,1 @@
-"""Messages in, changes out: no sockets, threads or clock."""
-
-from semwire_node.engine.engine import Engine
-from semwire_node.engine.warmup import warm_up
-
-__all__ = ["Engine", "warm_up"]
+"""Runs and their targets: messages in, changes out, with no sockets, threads or clock."""

@@ -1,47 +1,30 @@
-"""What stands in for the model of a stored run that this worker's model cannot go on with."""
+"""What stands in for the model of a stored run that this worker cannot go on with."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
-from semwire.errors import InputError
-from semwire.messages import Phase
+from semwire.wire.messages import Phase
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.model import Patch
+from semwire_node.inference.model import FixedClasses, Patch
 
 
-class ArchivedModel:
-    notes = ()
+class ArchivedModel(FixedClasses):
+    """This model keeps a run's classes and stored state as they are, and maps nothing."""
 
-    def __init__(self, run: str, made_with: str, classes: Mapping[int, Phase], state: Any) -> None:
+    def __init__(self, classes: Mapping[int, Phase], state: Any) -> None:
         self.classes = classes
-        self._run, self._made_with, self._state = run, made_with, state
-
-    def refuse(self) -> NoReturn:
-        raise InputError(
-            "model_mismatch",
-            f"run {self._run} was made with model {self._made_with} and is read-only under this one; "
-            "serve that model again, or copy the run with `semwire runs reprocess`",
-        )
-
-    def check_tile(self, image: np.ndarray) -> None:
-        self.refuse()
-
-    def for_strips(self) -> NoReturn:
-        self.refuse()
-
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> NoReturn:
-        self.refuse()
-
-    def bytes_needed(self, pixels: int, points: int) -> int:
-        return 0
-
-    def reference(self, key: int) -> np.ndarray | None:
-        return None
+        self._state = state
 
     def state(self) -> Any:
         return self._state
 
-    def restore(self, classes: Mapping[int, Phase], state: Any) -> None:
-        self.refuse()
+    def bytes_needed(self, pixels: int, points: int) -> int:
+        return pixels
+
+    def check_tile(self, image: np.ndarray) -> None:
+        """Only a tile that was acknowledged under the run's own model gets here."""
+
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> NoReturn:
+        raise AssertionError("the targets of a read-only run are never woken")

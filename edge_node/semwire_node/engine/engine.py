@@ -1,221 +1,216 @@
-"""The runs and fields of a worker. `apply` validates and records; `advance` does the waiting work."""
+"""The runs of a worker, and the handlers of the requests that change or read them.
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+A handler of a write either records it whole or raises and changes nothing. Computing waits for `advance`.
+"""
 
-from semwire import checks
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
 from semwire.errors import InputError
-from semwire.messages import (
-    AddPoints,
+from semwire.wire import checks
+from semwire.wire.messages import (
+    Ack,
     DeleteRun,
+    DiscardField,
+    FieldQuery,
     FieldWrite,
+    GetPhases,
+    ListRuns,
     MergePhases,
-    OpenField,
-    OpenStrip,
-    Refine,
+    Phases,
+    Query,
     RenamePhase,
     SetWeight,
     StartRun,
-    Suggest,
-    Suggestions,
     Write,
+    identity_of,
 )
-from semwire_node.engine.archived import ArchivedModel
-from semwire_node.engine.context import Context, Store
-from semwire_node.engine.field import Field
-from semwire_node.engine.run import Run
-from semwire_node.engine.strip import Strip
-from semwire_node.inference.bundle import Bundle
-from semwire_node.phases.library import Library
-from semwire_node.sampling.sampler import Gain, shipped_gain
-from semwire_node.stages.pipeline import Pipeline
+from semwire_node.engine.host import Address, Host
+from semwire_node.engine.listing import list_members, list_runs
+from semwire_node.engine.member import Member
+from semwire_node.engine.phase_totals import PhaseTotals
+from semwire_node.engine.provenance import ModelSource
+from semwire_node.engine.roster import Roster
+from semwire_node.engine.run import HostedRun
+from semwire_node.engine.schedule import Room
+from semwire_node.engine.target import Pending, SkipRevisions, SumPhases, TargetKind
+from semwire_node.engine.unsaved import EngineState, UnsavedChanges
+from semwire_node.packing import unpack
 
-
-@dataclass(frozen=True)
-class Room:
-    """What the fields in memory may take together."""
-
-    fields: float = math.inf
-    memory_bytes: float = math.inf
+Handler = Callable[["Engine", Any], Any]
 
 
 class Engine:
     def __init__(
         self,
-        bundle: Bundle,
-        library: Library | None = None,
-        gain: Gain | None = None,
-        store: Store | None = None,
-        room: Room | None = None,
-        pipeline: Pipeline | None = None,
+        models: ModelSource,
+        handlers: Mapping[type, Handler],
+        kinds: Mapping[str, TargetKind],
+        host: Host,
+        room: Room,
     ) -> None:
-        if bundle.manifest.network.type in ("gain", "regions"):
-            raise InputError("bad_bundle", f"bundle {bundle.manifest.name} works beside a model, and makes no maps")
-        if library and bundle.manifest.network.type != "class-free":
-            raise InputError("bad_value", f"model {bundle.manifest.name} has its own classes and takes no library")
-        self.bundle, self.library, self.gain = bundle, library, gain or shipped_gain()
-        self.runs: dict[str, Run] = {}
-        self.context, self.room = Context(store, pipeline or Pipeline()), room or Room()
-        self._awake: dict[Field | Strip, None] = {}
-        self._waiting: dict[Field | Strip, None] = {}
-        self._watched: dict[Field | Strip, None] = {}
-        """Those that can become busy with no new input."""
-        self._revised: dict[Field | Strip, None] = {}
+        self.unsaved = UnsavedChanges()
+        self.roster = Roster(room, host.clock, self.unsaved)
+        self._models = models
+        self._handlers = handlers
+        self._kinds = kinds
+        self._host = host
+        self._runs: dict[str, HostedRun] = {}
+        self._is_recovering = False
 
     @property
-    def busy(self) -> bool:
-        """Whether `advance` has anything to do now. A job that ends, or the passing of time, can change that."""
-        return bool(self._waiting or self._revised) or any(target.busy for target in self._watched)
+    def runs(self) -> Mapping[str, HostedRun]:
+        return self._runs
 
-    @property
-    def has_timers(self) -> bool:
-        return bool(self._watched)
+    def apply(self, write: Write) -> Ack:
+        return self._handlers[type(write)](self, write)
 
-    @property
-    def live_fields(self) -> list[Field | Strip]:
-        self._awake = {field: None for field in self._awake if field.live}
-        return list(self._awake)
+    def ask(self, query: Query) -> Pending:
+        return self._handlers[type(query)](self, query)
 
-    def apply(self, write: Write) -> tuple[str, ...]:
-        """Record a write and return any notes for its sender, or raise and change nothing."""
-        if isinstance(write, StartRun):
-            return self._start_run(write)
-        if isinstance(write, OpenField | OpenStrip):
-            checks.check_field(write) if isinstance(write, OpenField) else checks.check_strip(write)
-            opened = self.run(write.run).new_field(write)
-            self._wake(opened)
-            self.runs[write.run].fields[write.field], self._revised[opened] = opened, None
-        elif isinstance(write, Refine):
-            self.member(write.run, write.field)
-            refined = self.run(write.run).refine(write)
-            self._revised[refined] = self._watched[refined] = None
-        elif isinstance(write, FieldWrite):
-            target = self.member(write.run, write.field)
-            write = target.check(write)
-            if not target.record.closing:
-                self._wake(target, len(write.yx) if isinstance(write, AddPoints) else 0)
-                return target.apply(write)
-        elif isinstance(write, RenamePhase | MergePhases | SetWeight):
-            self._revised |= dict.fromkeys(self.run(write.run).edit(write))
-            self._waiting |= {target: None for target in self.live_fields if target.busy}
-            self._watched |= {target: None for target in self._revised if target.waits}
-        elif isinstance(write, DeleteRun):
-            for target in self.run(write.run).fields.values():
-                target.end("deleted")
-                self._revised[target] = None
-            del self.runs[write.run]
-        return ()
-
-    def advance(self, budget: int) -> list[Field | Strip]:
-        """Spend about `budget` units of work on the fields in turn; returns those with a new revision."""
-        self._watched = {target: None for target in self._watched if target.waits}
-        self._waiting |= {target: None for target in self._watched if target.busy}
-        while self._waiting and budget > 0:
-            target = next(iter(self._waiting))
-            revision = target.revision
-            budget -= 1 + target.advance(budget)
-            del self._waiting[target]
-            if target.busy:
-                self._waiting[target] = None
-            if target.waits:
-                self._watched[target] = None
-            if target.revision != revision and target.record.state != "deleted":
-                run = self.runs[target.opening.run]
-                run.edition += not target.live  # a closing field settles its phases
-                self._revised |= dict.fromkeys([target, *run.follow_model()])
-                break
-        revised, self._revised = list(self._revised), {}
-        return revised
-
-    def suggest(self, query: Suggest, now_s: float) -> Suggestions | None:
-        """The answer, or None if the engine must `advance` first. `now_s` is on any clock that never goes back."""
-        checks.check_suggest(query)
-        target = self.field(query.run, query.field)
-        target.raise_failure()
-        target.check_open()
-        self._make_room(target)
-        if not target.can_suggest(query, self.gain):
-            self._awake[target] = self._waiting[target] = None
-            return None
-        assert target.live and target.live.sampler
-        yx = target.live.sampler.suggest(query.count, query.audit_share, now_s, query.expire_s)
-        return Suggestions(query.ref, yx, target.live.sampler.estimate())
-
-    def catch_up(self, target: Field | Strip) -> None:
-        """Bring a field back into memory if its snapshot lacks some of its input, and go on with its stages."""
-        if target.waits:
-            self._watched[target] = None
-        if target.behind and not target.live:
-            self._wake(target)
-
-    def park(self, targets: Iterable[Field | Strip]) -> None:
-        for target in targets:
-            target.park()
-            self._waiting[target] = None
+    def set_time(self, now_s: float) -> None:
+        """On any clock that never goes back. It also notices the jobs that have ended."""
+        self._host.clock.set(now_s)
+        self.roster.look_at_waiting()
 
     def finish(self) -> None:
         """Do all the waiting work."""
-        while self.busy:
-            self.advance(1 << 60)
+        while self.roster.busy:
+            self.roster.advance(1 << 60)
 
-    def run(self, name: str) -> Run:
-        if name not in self.runs:
+    def answer_now(self, query: Query) -> Any:
+        """Work until the query is answered. For an engine whose jobs run at once."""
+        pending = self.ask(query)
+        while (answer := pending()) is None:
+            assert self.roster.busy, f"{query} waits for nothing"
+            self.roster.advance(1 << 60)
+        return answer
+
+    def restore(self, state: EngineState, skipped_revisions: int = 0) -> None:
+        for name, packed in state.runs:
+            run = HostedRun.unpack(packed, self._models, self._host, self.roster.consult)
+            self._runs[name] = run
+            if run.unsaved_parts:
+                self.unsaved.note_run(run)
+        for run_name, name, packed in state.targets:
+            run = self._runs[run_name]
+            saved = unpack(packed)
+            target = self._kinds[saved["kind"]].restore(saved["record"], run.scope)
+            member = Member(Address(run_name, name), saved["identity"], saved["kind"], target)
+            self.roster.enter(run, member, is_new=False, wake=False)
+            if skipped_revisions:
+                self.roster.notify(member, SkipRevisions(skipped_revisions))
+
+    def recover(self, write: Write) -> Ack:
+        """Apply a write that may have been acknowledged before a restart, whatever the limits and the model are now."""
+        self._is_recovering = True
+        try:
+            return self.apply(write)
+        finally:
+            self._is_recovering = False
+
+    def run(self, name: str, identity: str = "") -> HostedRun:
+        if name not in self._runs:
             raise InputError("unknown_run", f"there is no run {name!r:.60}; start it first")
-        return self.runs[name]
+        if identity not in ("", self._runs[name].identity):
+            raise InputError(
+                "unknown_run",
+                f"this run {name} was deleted, and another has taken its name; reach that one with worker.run()",
+            )
+        return self._runs[name]
 
-    def member(self, run: str, name: str) -> Field | Strip:
-        fields = self.run(run).fields
-        if name not in fields:
-            raise InputError("unknown_field", f"run {run} has no field {name!r:.60}; open it first")
-        return fields[name]
+    def members(self, run: str | None, field: str | None) -> Iterator[Member]:
+        """None matches any name."""
+        for each in _matching(self._runs, run):
+            yield from _matching(each.members, field)
 
-    def field(self, run: str, name: str) -> Field:
-        if isinstance(target := self.member(run, name), Strip):
-            raise InputError("bad_value", f"{name} is a strip; ask for its rows")
-        return target
+    # The handlers.
 
-    def strip(self, run: str, name: str) -> Strip:
-        if isinstance(target := self.member(run, name), Field):
-            raise InputError("bad_value", f"{name} is a field, not a strip; ask for its result")
-        return target
-
-    def _wake(self, target: Field | Strip, points: int = 0) -> None:
-        self._make_room(target, points)
-        target.wake()
-        self._awake[target] = self._waiting[target] = None
-
-    def _start_run(self, start: StartRun) -> tuple[str, ...]:
+    def start_run(self, start: StartRun) -> Ack:
         checks.check_run(start)
-        if start.run not in self.runs:
-            self.runs[start.run] = Run.new(start, self.bundle, self.library, self.context)
-        run = self.runs[start.run]
-        held = vars(replace(run.start, client=start.client, seq=start.seq))
-        if key := next((key for key, value in vars(start).items() if held[key] != value), None):
-            raise InputError(
-                "run_exists",
-                f"run {start.run} exists with {key} {held[key]}, not {getattr(start, key)}; use another name",
-            )
-        if isinstance(run.model, ArchivedModel):
-            run.model.refuse()
-        return run.model.notes
+        if start.run in self._runs:
+            run = self.run(start.run, start.identity)
+            run.check_joining(start)
+        else:
+            run = HostedRun(start, self._models.for_new_run(start), None, self._host, self.roster.consult)
+            self._runs[start.run] = run
+            self.unsaved.note_run(run)
+        return Ack(start.seq, run.notes, identity=run.identity)
 
-    def _make_room(self, target: Field | Strip, points: int = 0) -> None:
-        """Raise unless the field fits in memory with this many more points."""
-        own = target.bytes_needed(points)
-        if target.live and own == target.bytes_needed():
-            return
-        others = [other for other in self.live_fields if other is not target]
-        if len(others) >= self.room.fields:
+    def delete_run(self, deletion: DeleteRun) -> Ack:
+        run = self.run(deletion.run, deletion.identity)
+        for member in list(run.members.values()):
+            self.roster.remove(member)
+        del self._runs[run.name]
+        self.unsaved.forget_run(run)
+        return Ack(deletion.seq)
+
+    def edit_classes(self, edit: RenamePhase | MergePhases | SetWeight) -> Ack:
+        run = self.run(edit.run, edit.identity)
+        match edit:
+            case RenamePhase():
+                run.classes.rename(edit.phase, edit.name)
+            case MergePhases():
+                run.classes.merge(edit.phase, edit.into)
+            case SetWeight():
+                run.classes.weigh(edit.phase, edit.weight)
+        self.unsaved.note_run(run)
+        for member in run.members.values():
+            self.roster.follow_classes(member)
+        return Ack(edit.seq)
+
+    def open_target(self, opening: FieldWrite, kind: str) -> Ack:
+        run = self.run(opening.run, opening.identity)
+        if opening.field in run.members:
             raise InputError(
-                "too_large",
-                f"{len(others)} fields are open, which is the limit; close one, or raise limits.open_fields",
+                "field_exists", f"run {run.name} already has a field {opening.field}; use another name, or discard it"
             )
-        used = sum(other.bytes_needed() for other in others)
-        if own + used > self.room.memory_bytes:
-            raise InputError(
-                "too_large",
-                f"field {target.opening.field} needs about {own / 1e6:.0f} MB and other open fields "
-                f"{used / 1e6:.0f} MB, but fields may use {self.room.memory_bytes / 1e6:.0f} MB; close one, use "
-                "smaller fields, or raise limits.memory_mb",
-            )
+        if not self._is_recovering:
+            run.check_writable()
+        target = self._kinds[kind].open(opening, run.scope)
+        member = Member(Address(run.name, opening.field), identity_of(opening), kind, target)
+        self.roster.enter(run, member, is_new=True, wake=not self._is_recovering)
+        return Ack(opening.seq, identity=member.identity)
+
+    def discard_target(self, discarding: DiscardField) -> Ack:
+        self.roster.remove(self._addressee(discarding))
+        return Ack(discarding.seq)
+
+    def write_to_target(self, write: FieldWrite) -> Ack:
+        return Ack(write.seq, self.roster.write(self._addressee(write), write, on_disk=self._is_recovering))
+
+    def ask_target(self, query: FieldQuery) -> Pending:
+        return self.roster.ask(self._addressee(query), query)
+
+    def list_runs(self, query: ListRuns) -> Pending:
+        if query.run is None:
+            reply = list_runs(self._runs.values(), query)
+        else:
+            reply = list_members(self.run(query.run, query.identity), query)
+        return lambda: reply
+
+    def sum_phases(self, query: GetPhases) -> Pending:
+        run = self.run(query.run, query.identity)
+        totals = PhaseTotals(run.scope)
+        pending = [self.roster.ask(member, SumPhases()) for member in reversed(list(run.members.values()))]
+
+        def poll() -> Phases | None:
+            self.run(run.name, run.identity)
+            while pending:
+                sums = pending[-1]()
+                if sums is None:
+                    return None
+                totals.add(sums)
+                pending.pop()
+            return totals.reply(query.ref)
+
+        return poll
+
+    def _addressee(self, request: FieldWrite | FieldQuery) -> Member:
+        return self.run(request.run).member(request.field, request.identity)
+
+
+def _matching(named: Mapping[str, Any], name: str | None) -> list[Any]:
+    if name is None:
+        return list(named.values())
+    return [named[name]] if name in named else []

@@ -49,7 +49,7 @@ class GraphSettings:
         return nearest.UNLIMITED if self.reach_px is None else int(min(self.reach_px**2, nearest.UNLIMITED))
 
 
-class Rows(NamedTuple):
+class EdgeRows(NamedTuple):
     """The edges into some nodes: row i is `sources[starts[i]:starts[i + 1]]`, the self loop first."""
 
     targets: np.ndarray
@@ -104,7 +104,7 @@ class JointGraph:
             _spread_pixels(part, self.scanned, self.nearest, self.dirty_pixels, self.dirty_points)
             yield len(part) // 8
 
-    def spread_from_points(self, rows: Rows) -> None:
+    def spread_from_points(self, rows: EdgeRows) -> None:
         """Mark these points and their neighbours dirty."""
         _mark_nodes(rows.sources, self.dirty_pixels, self.dirty_points)
 
@@ -131,13 +131,13 @@ class JointGraph:
             yield points[: len(starts) - 1], starts, linked
             points = points[len(starts) - 1 :]
 
-    def point_rows(self, points: np.ndarray) -> Iterator[Rows]:
+    def point_rows(self, points: np.ndarray) -> Iterator[EdgeRows]:
         """The edges into each point, in bounded parts."""
         for part, starts, linked in self.pixels_of(points):
             joined = _join_rows(
                 part, *self.point_neighbours(part), starts, linked, self.yx, self.shape, self.settings.lift
             )
-            yield Rows(part, *joined)
+            yield EdgeRows(part, *joined)
 
     def pixel_table(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sources and lengths of the edges into each pixel, both (9 + k, n); source -1 is no edge."""

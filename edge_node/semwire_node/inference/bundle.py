@@ -49,7 +49,11 @@ class Bundle:
         if not path.exists() and len(path.parts) == 1 and (SHIPPED / path).is_dir():
             path = SHIPPED / path
         self.path = path
-        self.manifest = _read_manifest(path)
+        values = _read_manifest(path)
+        self.manifest = Manifest.parse(values, path / MANIFEST)
+        deciding = json.dumps([values.get(key) for key in ("network", "graph", "blocks")], sort_keys=True)
+        self.digest = hashlib.sha256(deciding.encode()).hexdigest()[:16]
+        """Of all that decides a map. It is taken from the file, so that new defaults in the code leave it alone."""
         self._blocks = {name: Block(self._read(name), providers(device), threads) for name in self.manifest.blocks}
         # The GPU build falls back to the CPU in silence, so the sessions are asked.
         self.provider = "cuda" if self._blocks and all(block.on_cuda for block in self._blocks.values()) else "cpu"
@@ -73,7 +77,7 @@ class Bundle:
         return onnx
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Path) -> dict[str, Any]:
     file = path / MANIFEST
     if not file.is_file():
         shipped = ", ".join(sorted(entry.name for entry in SHIPPED.iterdir()))
@@ -89,4 +93,4 @@ def _read_manifest(path: Path) -> Manifest:
     version = values.get("format_version") if isinstance(values, dict) else None
     if version != FORMAT_VERSION:
         raise InputError("bad_bundle", f"{file} has format_version {version} but this semwire reads {FORMAT_VERSION}")
-    return Manifest.parse(values, file)
+    return values

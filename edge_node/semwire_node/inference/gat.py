@@ -11,7 +11,7 @@ import numpy as np
 
 from semwire_node.arrays import Work, kernel, slices
 from semwire_node.channels import ChannelMap
-from semwire_node.graph.joint import JointGraph, Rows
+from semwire_node.graph.joint import EdgeRows, JointGraph
 from semwire_node.inference import tables
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
@@ -115,7 +115,7 @@ class Attention:
                 self._emit(self.graph, part, outputs)
             yield 2 * len(part)
 
-    def _update_points(self, layer: int, rows: Rows) -> Work:
+    def _update_points(self, layer: int, rows: EdgeRows) -> Work:
         first, targets, sources, lengths = tables.chunked(rows.starts, rows.sources, rows.lengths)
         pools, masses = [], []
         block = self._blocks[f"layer{layer}_chunks"]

@@ -17,6 +17,18 @@ def unit_image(image: np.ndarray) -> np.ndarray:
     return image.reshape(*image.shape[:2], -1) / np.float32(full_scale(image.dtype))
 
 
+def stored_bytes(data: np.ndarray) -> int:
+    """About what `Counts` or `Values` takes for these checked measurements."""
+    if data.dtype.kind == "f":
+        return 8 * (data.size + len(data))
+    size = 32 * len(data) + 2 * int(np.count_nonzero(data))
+    # A count takes another byte for each 7 bits.
+    highest = int(data.max(initial=0))
+    for bits in range(7, highest.bit_length(), 7):
+        size += int(np.count_nonzero(data >= 1 << bits))
+    return size
+
+
 class Counts:
     """Spectra, stored sparse: each measurement is (channel gap, count) pairs of base-128 varints.
 
@@ -217,3 +229,10 @@ def _unpack(
             for target in range(size):
                 spectra[n // group, target], total[target] = total[target], 0
     return spectra
+
+
+def positions(yx: np.ndarray, offset: tuple[int, int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the image at which points lie."""
+    if not any(offset):
+        return yx[:, 0], yx[:, 1]
+    return np.clip(yx[:, 0] + offset[0], 0, shape[0] - 1), np.clip(yx[:, 1] + offset[1], 0, shape[1] - 1)

@@ -4,10 +4,10 @@ import math
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from semwire.checks import check_channels
-from semwire.messages import Channels
+from semwire.wire.checks import check_channels
+from semwire.wire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.settings import Settings
 
@@ -92,18 +92,6 @@ class TrainedNetwork(Settings):
         return {entry.name: entry.mask_values or (index,) for index, entry in enumerate(self.classes)}
 
 
-class ClassFreeNetwork(Settings):
-    """Blocks `image` and `vote`, over phases that the node discovers."""
-
-    type: Literal["class-free"] = "class-free"
-
-
-class GainNetwork(Settings):
-    """Block `gain`, which the sampler uses beside any model."""
-
-    type: Literal["gain"] = "gain"
-
-
 class RegionNetwork(Settings):
     """Block `regions`, which a stage runs on another model's map."""
 
@@ -112,8 +100,17 @@ class RegionNetwork(Settings):
     fusion: Fusion = "concatenation"
 
 
-class NoNetwork(Settings):
-    type: Literal["untrained"] = "untrained"
+class PlainNetwork(Settings):
+    """Any other type: its blocks need no description."""
+
+    type: str
+
+
+def _description(network: Any) -> str:
+    kind = network.get("type") if isinstance(network, dict) else getattr(network, "type", None)
+    if kind in ("gat", "unet"):
+        return "trained"
+    return "regions" if kind == "regions" else "plain"
 
 
 class Manifest(Settings):
@@ -122,7 +119,10 @@ class Manifest(Settings):
     trained_on: str = ""
     graph: GraphSettings = GraphSettings()
     network: Annotated[
-        TrainedNetwork | ClassFreeNetwork | GainNetwork | RegionNetwork | NoNetwork, Field(discriminator="type")
+        Annotated[TrainedNetwork, Tag("trained")]
+        | Annotated[RegionNetwork, Tag("regions")]
+        | Annotated[PlainNetwork, Tag("plain")],
+        Discriminator(_description),
     ]
     stages: tuple[dict[str, Any], ...] = ()
     """To run when a field closes, unless the worker's configuration lists others."""

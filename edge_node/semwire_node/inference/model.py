@@ -1,18 +1,18 @@
 """What the engine asks of a model, whichever kind its bundle holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.messages import Phase
+from semwire.wire.messages import Channels, Phase, StartRun
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import JointGraph
+from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-
-if TYPE_CHECKING:
-    from semwire_node.inference.trained import TrainedModel
+from semwire_node.phases.library import Library
+from semwire_node.registry import Registry
 
 
 class Patch(NamedTuple):
@@ -30,7 +30,8 @@ class Segmenter(Protocol):
     offset: tuple[int, int]
     """Added to a point's position, this gives its pixel in the image."""
     refresh: Work | None
-    """Work that improves the map but that no input waits for. It is advanced only between updates."""
+    """Work that improves the map but that no input waits for. It is advanced only between updates, and
+    the segmenter sets it to None when it is done."""
 
     @property
     def class_ids(self) -> Sequence[int]:
@@ -45,8 +46,16 @@ class Segmenter(Protocol):
         """After the closing update: leave to the run what later fields should know."""
 
 
+class ExampleInput(NamedTuple):
+    """The kind of input with which a worker tries its model before it takes any."""
+
+    channels: Channels
+    kind: str = "counts"
+    image_channels: int = 1
+
+
 class Model(Protocol):
-    """A bundle fitted to one run."""
+    """A model is a bundle fitted to one run."""
 
     @property
     def notes(self) -> tuple[str, ...]: ...
@@ -55,7 +64,7 @@ class Model(Protocol):
     def classes(self) -> Mapping[int, Phase]: ...
 
     def bytes_needed(self, pixels: int, points: int) -> int:
-        """About the most memory that such a field takes while it is open."""
+        """About the most memory that such a field takes while it is open, without its stored measurements."""
 
     def reference(self, key: int) -> np.ndarray | None:
         """A spectrum of the class without the blends at its edges, if the model has one."""
@@ -68,15 +77,39 @@ class Model(Protocol):
 
     def check_tile(self, image: np.ndarray) -> None: ...
 
-    def for_strips(self) -> tuple["TrainedModel", int]:
-        """Itself and how many rows a label looks ahead, or InputError if its work cannot be cut into bands."""
-
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> Segmenter: ...
 
 
-class FixedClasses:
-    """The part of a `Model` that learns nothing from its run."""
+class ModelKind(Protocol):
+    """This is the class of a model."""
 
+    @property
+    def takes_library(self) -> bool: ...
+
+    def __call__(self, bundle: Bundle, start: StartRun, library: Library | None = None) -> Model:
+        """Raises InputError if the bundle cannot map such a run."""
+
+    def example(self, bundle: Bundle) -> ExampleInput: ...
+
+
+MODELS = Registry[ModelKind](
+    "kind of model",
+    {
+        "class-free": "semwire_node.inference.classfree.model:ClassFreeModel",
+        "gat": "semwire_node.inference.trained:TrainedModel",
+        "unet": "semwire_node.inference.trained:TrainedModel",
+        "untrained": "semwire_node.inference.untrained:UntrainedModel",
+        "heights": "semwire_node.instruments.stereo.model:HeightModel",
+    },
+)
+"""By the `network.type` of a bundle's manifest."""
+
+
+class FixedClasses:
+    """This is the part of a `Model` that learns nothing from its run."""
+
+    takes_library: ClassVar[bool] = False
+    notes: tuple[str, ...] = ()
     classes: Mapping[int, Phase]
 
     def reference(self, key: int) -> np.ndarray | None:

@@ -2,30 +2,30 @@
 
 import numpy as np
 
-from semwire import limits
 from semwire.errors import InputError
-from semwire.messages import Phase, StartRun
+from semwire.wire.messages import Phase, StartRun
 from semwire_node.arrays import Work
 from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.gat import GatSegmenter
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import FixedClasses, Patch
+from semwire_node.inference.model import ExampleInput, FixedClasses, Patch
+from semwire_node.inference.windowed import WindowedNetwork
+from semwire_node.phases.library import Library
 
 # One call of the light U-Net then takes a few milliseconds, so other work does not wait long.
 _TILE_PX = 512
 
 
 class TrainedModel(FixedClasses):
-    def __init__(self, bundle: Bundle, start: StartRun) -> None:
+    def __init__(self, bundle: Bundle, start: StartRun, library: Library | None = None) -> None:
+        network = bundle.manifest.trained
         self.bundle = bundle
-        self.network = network = bundle.manifest.trained
+        self.network = network
         self.takes_points = bool(network.layers and (len(start.channels) or not network.unet))
         self.channels = ChannelMap.identity(len(start.channels))
         self.classes = {i: Phase(i, entry.name, entry.color) for i, entry in enumerate(network.classes)}
-        self.notes: tuple[str, ...] = ()
         if start.offset and any(start.offset):
             raise InputError("model_mismatch", "a trained model takes no offset; add it to the positions you send")
         if self.takes_points:
@@ -40,6 +40,11 @@ class TrainedModel(FixedClasses):
                 "line ratios differ, so labels may be wrong",
             )
 
+    @staticmethod
+    def example(bundle: Bundle) -> ExampleInput:
+        network = bundle.manifest.trained
+        return ExampleInput(network.channels, network.kind, len(network.image_scale))
+
     @property
     def _is_coarse(self) -> bool:
         return bool(self.network.unet or self.network.relief_px or self.bundle.manifest.graph.graph_stride > 1)
@@ -50,9 +55,9 @@ class TrainedModel(FixedClasses):
         per_pixel, per_point = (sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
         cells = pixels // graph.graph_stride**2
         logits = 4 * len(self.classes) * pixels // (self.network.unet.scale if self.network.unet else 1) ** 2
-        stored = (2200 if self.network.kind == "counts" else 200) * points * self.takes_points
+        numbering = 200 * points * self.takes_points
         attention = (per_pixel + 4 * graph.k) * cells + 2 * per_point * min(points, cells)
-        return 90 * pixels + logits * self._is_coarse + attention + stored
+        return 90 * pixels + logits * self._is_coarse + attention + numbering
 
     def check_tile(self, image: np.ndarray) -> None:
         if (have := image[0, 0].size) != (want := len(self.network.image_scale)):
@@ -64,31 +69,18 @@ class TrainedModel(FixedClasses):
                 "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
             )
 
-    def for_strips(self) -> tuple["TrainedModel", int]:
-        manifest = self.bundle.manifest
-        halo = manifest.halo_px(self.takes_points)
-        if self.takes_points and self.network.kind != "values":
-            raise InputError("model_mismatch", f"model {manifest.name} needs counts, and a strip's profiles are values")
-        if halo is None or halo + manifest.unit_px > limits.HALO_LINES:
-            raise InputError(
-                "model_mismatch",
-                f"model {manifest.name} looks further than {limits.HALO_LINES} lines, so no row of a strip would be "
-                "final; train it with a graph.reach_px",
-            )
-        return self, halo
-
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter | CanvasSegmenter":
-        return (CanvasSegmenter if self._is_coarse else GatSegmenter)(self.bundle, self.channels, inputs, patches)
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter | WindowedSegmenter":
+        return (WindowedSegmenter if self._is_coarse else GatSegmenter)(self.bundle, self.channels, inputs, patches)
 
 
-class CanvasSegmenter:
+class WindowedSegmenter:
     def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
         self.offset = (0, 0)
         self.refresh: Work | None = None
         self.class_ids = range(len(bundle.manifest.trained.classes))
         self.graph = JointGraph(inputs.shape, GraphSettings())
         """At the image's own scale, for the sampler."""
-        self.canvas = Canvas(bundle, inputs.shape, _TILE_PX)
+        self.windowed = WindowedNetwork(bundle, inputs.shape, _TILE_PX)
         self._channels, self._inputs, self._patches = channels, inputs, patches
         self._blank = np.zeros((0, 0, len(bundle.manifest.trained.image_scale)), np.float32)
 
@@ -99,9 +91,9 @@ class CanvasSegmenter:
         yield from self.graph.extend(batch.yx)
         self.graph.clean()
         if len(batch.points):
-            self.canvas.take_points(inputs, self._channels)
-        for window in (yield from self.canvas.update(inputs.image if inputs.image.size else self._blank, batch)):
-            (labels, confidence), shown = self.canvas.classify(window), scanned[window]
+            self.windowed.take_points(inputs, self._channels)
+        for window in (yield from self.windowed.update(inputs.image if inputs.image.size else self._blank, batch)):
+            (labels, confidence), shown = self.windowed.classify(window), scanned[window]
             self._patches.append(
                 Patch(self.graph.numbers(window)[shown], labels[shown], confidence[shown] / np.float32(255))
             )
@@ -109,7 +101,7 @@ class CanvasSegmenter:
 
     def own_label(self, point: int) -> int:
         y, x = self.graph.yx[point].tolist()
-        return int(self.canvas.classify((slice(y, y + 1), slice(x, x + 1)))[0][0, 0])
+        return int(self.windowed.classify((slice(y, y + 1), slice(x, x + 1)))[0][0, 0])
 
     def finish(self) -> None:
         """Fields of a trained model leave nothing to each other."""

@@ -1,83 +1,58 @@
-"""The model with no network. Given heights, it says what stands above the ground; otherwise it leaves all to stages."""
-
-from typing import NoReturn
+"""The model with no network. It leaves an image to the stages, and points to the kind of model `heights`."""
 
 import numpy as np
-from scipy import special
 
 from semwire.errors import InputError
-from semwire.messages import Phase, StartRun
-from semwire_node.arrays import Work, slices
-from semwire_node.channels import ChannelMap, match_channels
+from semwire.wire.messages import StartRun
+from semwire_node.arrays import Work
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import FixedClasses, Patch
+from semwire_node.inference.model import MODELS, ExampleInput, FixedClasses, Model, Patch, Segmenter
+from semwire_node.phases.library import Library
 
-CHANNELS = ("height", "height error")
-CLASSES = {0: Phase(0, "Ground", "#2b2b2b", "background"), 1: Phase(1, "Object", "#f26b21")}
-# A point stands above the ground if it is higher than this many of its errors.
-_ERRORS = 2
+_FOR_POINTS = "heights"
 
 
 class UntrainedModel(FixedClasses):
-    notes = ()
+    def __init__(self, bundle: Bundle, start: StartRun, library: Library | None = None) -> None:
+        self.classes = {}
+        self._for_points: Model | None = None
+        if len(start.channels):
+            if _FOR_POINTS not in MODELS:
+                raise InputError("model_mismatch", "the untrained model takes images alone")
+            self._for_points = MODELS[_FOR_POINTS](bundle, start)
+            self.classes = self._for_points.classes
 
-    def __init__(self, bundle: Bundle, start: StartRun) -> None:
-        if len(start.channels) and start.kind != "values":
-            raise InputError("model_mismatch", "the untrained model takes images alone, or heights as values")
-        self.classes = CLASSES if len(start.channels) else {}
-        self._channels = match_channels(start.channels, CHANNELS if len(start.channels) else ())
-        self._graph = bundle.manifest.graph
+    @staticmethod
+    def example(bundle: Bundle) -> ExampleInput:
+        return MODELS[_FOR_POINTS].example(bundle) if _FOR_POINTS in MODELS else ExampleInput(())
 
     def bytes_needed(self, pixels: int, points: int) -> int:
-        return 100 * pixels + 200 * points
+        return self._for_points.bytes_needed(pixels, points) if self._for_points else 100 * pixels
 
     def check_tile(self, image: np.ndarray) -> None:
         """Any image will do."""
 
-    def for_strips(self) -> NoReturn:
-        raise InputError("model_mismatch", "strips need a trained model, such as --model timber")
-
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "HeightSegmenter":
-        return HeightSegmenter(inputs, patches, self._channels, self._graph, tuple(self.classes))
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> Segmenter:
+        return self._for_points.segmenter(inputs, patches) if self._for_points else BlankSegmenter(inputs.shape)
 
 
-class HeightSegmenter:
-    """A pixel takes after its nearest point within reach."""
+class BlankSegmenter:
+    """This segmenter labels nothing."""
 
-    def __init__(
-        self,
-        inputs: FieldInputs,
-        patches: list[Patch],
-        channels: ChannelMap,
-        graph: GraphSettings,
-        class_ids: tuple[int, ...],
-    ) -> None:
-        self.graph, self.offset, self.class_ids = JointGraph(inputs.shape, graph), (0, 0), class_ids
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.graph = JointGraph(shape, GraphSettings())
+        self.offset = (0, 0)
+        self.class_ids = ()
         self.refresh: Work | None = None
-        self._inputs, self._patches, self._channels = inputs, patches, channels
 
     def update(self, batch: Batch, closing: bool) -> Work:
-        graph = self.graph
-        for window in batch.windows:
-            graph.dirty_pixels.add(graph.scan(window))
-        yield from graph.extend(batch.yx)
-        for _, _, pixels in graph.pixels_of(batch.points[batch.points < batch.first_new]):
-            graph.dirty_pixels.add(pixels)
-        for pixels in slices(graph.dirty_pixels.members if len(batch.yx) else batch.points, 1 << 15):
-            pixels = pixels[graph.nearest.points[pixels, 0] >= 0]
-            raised = self._raised(graph.nearest.points[pixels, 0])
-            self._patches.append(Patch(pixels, (raised > 0.5).astype(np.int16), np.maximum(raised, 1 - raised)))
-            yield len(pixels)
-        graph.clean()
+        yield from self.graph.extend(batch.yx)
+        self.graph.clean()
 
     def own_label(self, point: int) -> int:
-        return int(self._raised(np.array([point]))[0] > 0.5)
+        return -1
 
     def finish(self) -> None:
         """Fields leave nothing to each other."""
-
-    def _raised(self, points: np.ndarray) -> np.ndarray:
-        height, error = self._inputs.data.read(points, self._channels).T
-        return special.ndtr(height / np.maximum(error, 1e-9) - _ERRORS).astype(np.float32)

@@ -63,7 +63,12 @@ def feed(worker: semwire.Worker, run_name: str, name: str, specimen: Specimen, f
         except InputError as error:
             if error.code != "run_exists":
                 raise
-    earlier = next((entry for entry in run.info().fields if entry.name == name), None)
+    try:
+        earlier = run.field_info(name)
+    except InputError as error:
+        if error.code != "unknown_field":
+            raise
+        earlier = None
     if earlier and earlier.state != "open":
         return f"{name} is in run {run.name} already; rename it to send it again"
     field, rng = run.field(earlier) if earlier else run.open_field(name, specimen.shape), np.random.default_rng(0)

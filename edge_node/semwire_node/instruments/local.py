@@ -2,17 +2,33 @@
 
 import numpy as np
 
-from semwire import limits
-from semwire.messages import AUDIT_SHARE, AddPoints, AddTile, CloseField, OpenField, SetMask, StartRun, Suggest
-from semwire.mirror import Mirror, Result
+from semwire.maps.mirror import Mirror, Result
+from semwire.wire import limits
+from semwire.wire.messages import (
+    AUDIT_SHARE,
+    AddPoints,
+    AddTile,
+    CloseField,
+    GetResult,
+    OpenField,
+    SetMask,
+    StartRun,
+    Suggest,
+)
 from semwire_node.arrays import slices
-from semwire_node.engine import Engine
+from semwire_node.engine.engine import Engine
+from semwire_node.fields.live import LiveField
+from semwire_node.fields.target import FieldTarget
 from semwire_node.instruments.specimen import Specimen
 
 
 class LocalField:
     def __init__(self, engine: Engine, specimen: Specimen, run: str = "run") -> None:
-        self._engine, self._specimen, self._address = engine, specimen, ("local", 0, run, specimen.name)
+        self.yx = np.zeros((0, 2), np.int32)
+        self._engine = engine
+        self._specimen = specimen
+        self._names = run, specimen.name
+        self._address = "local", 0, *self._names
         engine.apply(
             StartRun(
                 "local", 0, run, specimen.pixel_um, specimen.channels, specimen.kind, specimen.beam_kv, specimen.offset
@@ -20,8 +36,14 @@ class LocalField:
         )
         engine.apply(OpenField(*self._address, specimen.shape))
         engine.apply(AddTile(*self._address, (0, 0), specimen.image))
-        self.field = engine.field(run, specimen.name)
-        self.yx = np.zeros((0, 2), np.int32)
+
+    @property
+    def live(self) -> LiveField:
+        """The open field's sampler and segmenter, for those who train or measure them."""
+        run, name = self._names
+        target = self._engine.run(run).member(name).target
+        assert isinstance(target, FieldTarget) and target.live
+        return target.live
 
     def measure(self, yx: np.ndarray, rng: np.random.Generator) -> None:
         self.yx = np.concatenate([self.yx, yx])
@@ -34,9 +56,7 @@ class LocalField:
     def suggest(self, count: int, audit_share: float = AUDIT_SHARE) -> np.ndarray:
         """Suggestions from a map that reflects every point so far."""
         self._engine.finish()
-        while not (answer := self._engine.suggest(Suggest(0, *self._address[2:], count, audit_share), 0.0)):
-            self._engine.finish()
-        return answer.yx
+        return self._engine.answer_now(Suggest(0, *self._names, count, audit_share)).yx
 
     def measure_adaptively(self, points: int, rng: np.random.Generator) -> None:
         """Go on until the field has this many points, in batches of a twentieth of what it has."""
@@ -48,9 +68,9 @@ class LocalField:
 
     def result(self, refreshed: bool = True) -> Result:
         """Unless `refreshed`, this is the first map that reflects every point, as a client would get it."""
-        while self._engine.busy if refreshed else self.field.behind:
-            self._engine.advance(1 << 60)
-        return Mirror().apply(self.field.result(0, 0))
+        if refreshed:
+            self._engine.finish()
+        return Mirror().apply(self._engine.answer_now(GetResult(0, *self._names)))
 
     def close(self) -> Result:
         self._engine.apply(CloseField(*self._address))

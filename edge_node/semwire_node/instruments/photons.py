@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semwire.messages import EnergyAxis
+from semwire.wire.messages import EnergyAxis
 from semwire_node.arrays import kernel
+from semwire_node.chemistry import xray
 from semwire_node.instruments.specimen import Measure
-from semwire_node.materials import xray
 
 _GUIDE = 4096
 
 
 @dataclass(frozen=True)
-class Acquisition:
+class EdsSettings:
     axis: EnergyAxis = EnergyAxis(0.0, 0.01, 3000)  # noqa: RUF009
     beam_kv: float = 25.0
     counts: float = 1000.0
@@ -26,19 +26,19 @@ class Acquisition:
     """Every peak appears this much too high."""
 
 
-def simulated_eds(phases: np.ndarray, formulas: Sequence[str], acquisition: Acquisition) -> Measure:
+def simulated_eds(phases: np.ndarray, formulas: Sequence[str], eds: EdsSettings) -> Measure:
     """A detector over `phases`, an (h, w) map of indices into `formulas`."""
-    axis = acquisition.axis
-    true_axis = EnergyAxis(axis.offset_kev - acquisition.miscalibration_kev, axis.step_kev, axis.count)
-    spectra = [xray.spectrum(formula, true_axis, acquisition.beam_kv, acquisition.detector) for formula in formulas]
+    axis = eds.axis
+    true_axis = EnergyAxis(axis.offset_kev - eds.miscalibration_kev, axis.step_kev, axis.count)
+    spectra = [xray.spectrum(formula, true_axis, eds.beam_kv, eds.detector) for formula in formulas]
     cumulative = np.cumsum(spectra, axis=1)
     cumulative[:, -1] = 1
     guide = np.array([row.searchsorted(np.arange(_GUIDE) / _GUIDE) for row in cumulative], np.int32)
 
     def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        sources, shares = spill_sources(phases, yx, acquisition.spill)
-        photons = rng.poisson(acquisition.counts * shares, (len(yx), len(shares)))
-        counts = np.zeros((len(yx), axis.count), np.uint16 if acquisition.counts < 50_000 else np.uint32)
+        sources, shares = spill_sources(phases, yx, eds.spill)
+        photons = rng.poisson(eds.counts * shares, (len(yx), len(shares)))
+        counts = np.zeros((len(yx), axis.count), np.uint16 if eds.counts < 50_000 else np.uint32)
         _detect(sources.astype(np.int64), photons, cumulative, guide, rng, counts)
         return counts
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from semwire_node.chemistry import xray
+from semwire_node.chemistry.minerals import RESIN, mineral
 from semwire_node.instruments import textures
-from semwire_node.instruments.photons import Acquisition, simulated_eds
+from semwire_node.instruments.photons import EdsSettings, simulated_eds
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.materials import xray
-from semwire_node.materials.minerals import RESIN, mineral
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def simulate(
     seed: int,
     shape: tuple[int, int] = (500, 500),
     recipe: Recipe | None = None,
-    acquisition: Acquisition | None = None,
+    eds: EdsSettings | None = None,
 ) -> Specimen:
-    recipe, acquisition = recipe or Recipe(), acquisition or Acquisition()
+    recipe, eds = recipe or Recipe(), eds or EdsSettings()
     rng = np.random.default_rng(seed)
     grain_px = recipe.grain_px or float(np.exp(rng.uniform(np.log(10), np.log(45))))
     phases, grains = textures.rock(shape, len(recipe.common), grain_px, rng)
@@ -51,10 +51,10 @@ def simulate(
     return Specimen(
         name=f"simulated-{seed}",
         image=_bse_image(np.array([xray.backscatter(f) for f in formulas])[phases], grains, rng),
-        channels=acquisition.axis,
-        measure=simulated_eds(phases, formulas, acquisition),
+        channels=eds.axis,
+        measure=simulated_eds(phases, formulas, eds),
         pixel_um=3.0,
-        beam_kv=acquisition.beam_kv,
+        beam_kv=eds.beam_kv,
         labels=phases.astype(np.int16),
         classes=recipe.classes,
         notes=("the specimen, its image and its spectra are simulated",),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semwire.messages import Channels
+from semwire.wire.messages import Channels
 from semwire_node.instruments.patterns import pattern
 
 Measure = Callable[[np.ndarray, np.random.Generator], np.ndarray]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 from semwire_node.channels import ChannelMap, describe, rebin
 
 # About half a peak's width. Below 0.17 keV lies the detector's zero peak.

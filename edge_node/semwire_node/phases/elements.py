@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 from semwire_node.channels import rebin
-from semwire_node.materials import xray
+from semwire_node.chemistry import xray
 
 AXIS = EnergyAxis(0.2, 0.03, 430)
 _COMMON = ["C", "O", "F", "Na", "Mg", "Al", "Si", "P", "S", "Cl", "K", "Ca", "Ti", "Cr", "Mn", "Fe", "Ni", "Cu", "Zn"]

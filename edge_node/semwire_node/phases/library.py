@@ -1,17 +1,19 @@
 """Known materials, and which of them a spectrum fits."""
 
+import hashlib
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.optimize import nnls
 
 from semwire.errors import InputError
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 from semwire_node.channels import describe, match_channels, rebin
-from semwire_node.materials import xray
-from semwire_node.materials.minerals import minerals
+from semwire_node.chemistry import xray
+from semwire_node.chemistry.minerals import minerals
+from semwire_node.packing import pack, unpack
 from semwire_node.phases.elements import AXIS, estimate_shift, main_line_kev, read_composition
 
 ASSUMED_KV = 20.0
@@ -38,9 +40,29 @@ class Entry:
 class Library:
     def __init__(self, entries: list[Entry], name: str = "own", definite: bool = True) -> None:
         """A `definite` library's names are given to phases; any other's are only suggested."""
-        self.entries, self.name = entries, name
+        self.entries = entries
+        self.name = name
         self.definite = definite
         self._signatures: dict[tuple[Channels | None, float], np.ndarray] = {}
+
+    @cached_property
+    def packed(self) -> bytes:
+        return pack({"entries": self.entries, "name": self.name, "definite": self.definite})
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.packed).hexdigest()[:16]
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Library":
+        saved = unpack(packed)
+        entries = []
+        for entry in saved["entries"]:
+            channels = entry["channels"]
+            entries.append(
+                Entry(**entry | {"channels": EnergyAxis(**channels) if isinstance(channels, dict) else channels})
+            )
+        return cls(entries, saved["name"], saved["definite"])
 
     def check(self, channels: Channels, beam_kv: float | None) -> tuple[str, ...]:
         """Raise if a run cannot be compared with this library, and return what its user should know."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from semwire.messages import Channels, Phase
-from semwire_node.materials.colors import BACKGROUND, class_color
+from semwire.wire.messages import Channels, Phase
+from semwire_node.chemistry.colors import BACKGROUND, class_color
 from semwire_node.phases.counting import Mixture, distance, shares
 from semwire_node.phases.elements import Composition, estimate_shift, read_composition
 from semwire_node.phases.library import Library, distances, distances_if_blended
@@ -35,7 +35,7 @@ class _Record:
     """From each entry of the library that the worker has now."""
 
 
-class Registry:
+class PhaseRegistry:
     def __init__(self, channels: Channels, beam_kv: float | None, bins: int, library: Library) -> None:
         self.settled = Mixture.empty(bins)
         self.settled_ids: list[int] = []

@@ -1,1 +1,1 @@
-"""Scores, tables and pictures made from maps."""
+"""Tables and pictures made from maps, as files for people."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from semwire.messages import EnergyAxis
+from semwire.wire.messages import EnergyAxis
 
 
 def write_emsa(

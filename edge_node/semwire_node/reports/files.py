@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from semwire.mirror import Result
-from semwire.pictures import areas
+from semwire.maps.mirror import Result
+from semwire.maps.pictures import areas
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.pictures import save_map
 from semwire_node.reports.sheets import write_csv

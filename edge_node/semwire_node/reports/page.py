@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from semwire.library import PhaseSpectrum
-from semwire.messages import EnergyAxis, RunInfo
+from semwire.client.library import PhaseSpectrum
+from semwire.maps.pictures import colour
 from semwire.mineralogy import Table, Tables
 from semwire.mineralogy.tables import GRADES
-from semwire.pictures import colour
+from semwire.wire.messages import EnergyAxis, RunInfo
 from semwire_node.phases.elements import main_line_kev
 from semwire_node.reports.pictures import add_scale_bar, plain_text
 from semwire_node.reports.sheets import rows_of

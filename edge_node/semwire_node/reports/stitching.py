@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from semwire.messages import Phase
-from semwire.pictures import palette
+from semwire.maps.pictures import palette
+from semwire.wire.messages import Phase
 from semwire_node.packing import pack, unpack
 
 _TILE = 512

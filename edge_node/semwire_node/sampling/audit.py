@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from semwire.messages import Estimate
+from semwire.wire.messages import Estimate
 
 _FEWEST = 20
 # Audits from before the field had this share of its present points met a map of another kind.

@@ -1,7 +1,7 @@
 """One field's expected gain from measuring each place, kept current, and the suggestions drawn from it.
 
-`survey` recomputes the gain in the blocks where the map or the points changed. `suggest` only reads it,
-so it answers at once, even while newer points are being worked in: until a survey has seen a point, it
+`update_gains` recomputes the gain in the blocks where the map or the points changed. `suggest` only reads it,
+so it answers at once, even while newer points are being worked in: until an update has seen a point, it
 is treated like one that is outstanding. Positions here are in the image's frame, unless called beam ones.
 """
 
@@ -13,16 +13,16 @@ from itertools import islice
 import numpy as np
 from scipy import ndimage
 
-from semwire.limits import BLOCK
-from semwire.messages import Estimate
-from semwire.mirror import BlockMap
+from semwire.maps.mirror import BlockMap
+from semwire.wire.limits import BLOCK
+from semwire.wire.messages import Estimate
 from semwire_node.arrays import Work, slices
 from semwire_node.inference.bundle import SHIPPED, Bundle
-from semwire_node.inference.classfree.picture import Picture, Scale, estimate_scale
+from semwire_node.inference.greyscale import GreyImage, Scale, estimate_scale
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Segmenter
-from semwire_node.sampling import survey
 from semwire_node.sampling.audit import Audit
+from semwire_node.sampling.features import CELL, SamplingPlanes, describe, measure_spacing, pick_candidates
 from semwire_node.sampling.selection import choose
 
 Gain = Callable[[np.ndarray], np.ndarray]
@@ -62,18 +62,18 @@ class Sampler:
         self.expected_error = 1.0
         """The map's own estimate, from its confidence."""
         self._inputs, self._map, self._gain = inputs, published, gain
-        self._picture = Picture.empty(np.zeros(inputs.shape, np.bool_))
+        self._picture = GreyImage.empty(np.zeros(inputs.shape, np.bool_))
         self._scale, self._scaled_pixels, self._new_pixels, self._bright = Scale(0, 1, 1), 0, 0, 0.0
-        self._windows_seen = self._points_seen = self._points_at_full_survey = 0
+        self._windows_seen = self._points_seen = self._points_at_full_update = 0
         self._setting: object = None
         self._seen = (-1, -1)
         self._offset = (0, 0)
-        self.ground = survey.Ground(
+        self.planes = SamplingPlanes(
             published.labels, published.confidence, self._picture.smooth,
             np.zeros(inputs.shape, np.bool_), np.zeros(inputs.shape, np.float32),
         )  # fmt: skip
         self._stale = np.ones(published.grid, np.bool_)
-        cells = self._stale.size * (BLOCK // survey.CELL) ** 2
+        cells = self._stale.size * (BLOCK // CELL) ** 2
         self.pixels, self.gains = np.zeros(cells, np.int32), np.zeros(cells, np.float32)
         self._outstanding: dict[int, float] = {}
         """The time at which each suggested beam pixel may be suggested again."""
@@ -84,7 +84,7 @@ class Sampler:
     def sees_image_and_mask(self) -> bool:
         return self._seen == (len(self._inputs.windows), self._inputs.masks)
 
-    def survey(
+    def update_gains(
         self,
         segmenter: Segmenter,
         changed: np.ndarray,
@@ -102,17 +102,17 @@ class Sampler:
         self._stale[tuple(np.clip(fresh + offset, 0, np.array(graph.shape) - 1).T // BLOCK)] = True
         setting = offset, priorities.weights, priorities.background, masks, windows
         # Gains are relative to the field's typical spacing, so all are renewed as that shrinks.
-        if setting != self._setting or len(graph.yx) > 1.3 * self._points_at_full_survey:
+        if setting != self._setting or len(graph.yx) > 1.3 * self._points_at_full_update:
             self._allow(offset)
-            self._stale[:], self._points_at_full_survey = True, len(graph.yx)
+            self._stale[:], self._points_at_full_update = True, len(graph.yx)
         blocks = np.argwhere(ndimage.maximum_filter(self._stale, 3))
         self._stale[:] = False
         for part in slices(blocks, 8 * _SLICE_BLOCKS):
-            survey.measure_spacing(part, self.ground.spacing, graph.nearest.points, graph.yx, offset)
+            measure_spacing(part, self.planes.spacing, graph.nearest.points, graph.yx, offset)
             yield 10 * len(part)
         self._take_stock(priorities, len(graph.yx))
         for part in slices(blocks, _SLICE_BLOCKS):
-            cells, pixels = survey.pick_candidates(part, self.ground, self._bright)
+            cells, pixels = pick_candidates(part, self.planes, self._bright)
             gains = np.zeros(len(cells), np.float32)
             if (pixels >= 0).any():
                 gains[pixels >= 0] = self._worth(pixels[pixels >= 0])
@@ -125,9 +125,12 @@ class Sampler:
             self.audit.judge(
                 {pixel: segmenter.own_label(point) for pixel, point in audited.items()}, len(graph.yx), shown_as
             )
-        self._setting, self._offset, self._windows_seen = setting, offset, windows
-        self._seen, self.weights_seen = (windows, masks), priorities.weights
-        self._points_seen, self.measurements_seen = len(graph.yx), measurements
+        self._setting = setting
+        self._windows_seen = windows
+        self._seen = windows, masks
+        self._points_seen = len(graph.yx)
+        self.weights_seen = priorities.weights
+        self.measurements_seen = measurements
 
     @property
     def allowed_pixels(self) -> int:
@@ -136,7 +139,8 @@ class Sampler:
     def outstanding(self) -> np.ndarray:
         """The image pixels of the latest suggestions that have not been measured."""
         beam = np.fromiter(islice(reversed(self._outstanding), 1000), np.int32)
-        return np.stack(np.divmod(beam, self._inputs.shape[1]), axis=1) + np.array(self._offset, np.int32)
+        yx = np.stack(np.divmod(beam, self._inputs.shape[1]), axis=1) + np.array(self._offset, np.int32)
+        return yx[((yx >= 0) & (yx < self._inputs.shape)).all(axis=1)]
 
     def estimate(self) -> Estimate | None:
         return self.audit.estimate(self.expected_error)
@@ -170,9 +174,7 @@ class Sampler:
         return np.stack(np.divmod(beam, width), axis=1).astype(np.int32)
 
     def features(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return survey.describe(
-            pixels, self.ground, self._rarity, self._typical_px, self.expected_error, self._scale.spread
-        )
+        return describe(pixels, self.planes, self._rarity, self._typical_px, self.expected_error, self._scale.spread)
 
     def _load(self, windows: list[tuple[slice, slice]]) -> Work:
         picture, image = self._picture, self._inputs.image
@@ -193,8 +195,12 @@ class Sampler:
             self._bright = float(np.percentile(grey[:: 1 + len(grey) // 50_000], 90)) + 6
 
     def _allow(self, offset: tuple[int, int]) -> None:
-        """The beam must be able to reach a pixel, and both it and its beam position must be in the mask."""
-        allowed, (height, width) = self.ground.allowed, self._inputs.shape
+        """The beam must be able to reach a pixel, and both it and its beam position must be in the mask.
+
+        Suggestions are made between the slices of an update, so the offset and what it allows change together.
+        """
+        self._offset = offset
+        allowed, (height, width) = self.planes.allowed, self._inputs.shape
         reachable = np.s_[max(0, offset[0]) : max(0, height + offset[0]), max(0, offset[1]) : max(0, width + offset[1])]
         allowed[:] = False
         allowed[reachable] = self._picture.scanned[reachable]
@@ -224,24 +230,25 @@ class Sampler:
     def _worth(self, pixels: np.ndarray) -> np.ndarray:
         features, standout = self.features(pixels)
         at = np.divmod(pixels, self._inputs.shape[1])
-        labels, spacing = self._map.labels[at], self.ground.spacing[at]
+        labels, spacing = self._map.labels[at], self.planes.spacing[at]
         # With no map yet there is nothing to put right, and points just spread out.
         gain = np.where(labels >= 0, self._gain(features), 0)
         scatter = 0.75 + pixels * 0.7548776662 % 1 / 2  # or equal cells would be taken from the top down
         # A dark mineral looks like resin, so background is skipped only near points that have confirmed it.
         confirmed = (self._explored[labels] == 0) & (spacing < 2 * self._typical_px) & (features[:, 0] < 0.1)
         gain = np.where(confirmed, 1e-3, 1) * (gain + _EXPLORE * spacing**2 * scatter) * self._weights[labels]
-        bright = np.clip((self.ground.grey[at] - self._bright) / (0.3 * self._scale.spread + 6), 0, 2)
+        bright = np.clip((self.planes.grey[at] - self._bright) / (0.3 * self._scale.spread + 6), 0, 2)
         return gain + _BRIGHT_GRAIN * bright * np.minimum(standout / (0.25 * self._scale.spread + 6), 1) ** 2
 
     def _best(self, count: int, taken: np.ndarray, shift: int) -> np.ndarray:
         radius_px = float(np.clip((len(self._allowed) / (self._points_seen + len(taken) + count + 1)) ** 0.5, 3, 400))
         # Only so many cells can be pushed down by the points of this batch and those outstanding.
-        enough = int(200 + (count + len(taken)) * (2 + 3 * (radius_px / survey.CELL) ** 2))
+        enough = int(200 + (count + len(taken)) * (2 + 3 * (radius_px / CELL) ** 2))
         floor = np.partition(self.gains, -enough)[-enough] if enough < len(self.gains) else 0
         cells = np.flatnonzero((self.gains >= floor) & (self.gains > 0))
+        cells = cells[self.planes.allowed.ravel()[self.pixels[cells]]]  # some may be from before the last `_allow`
         cells = cells[self._inputs.point_at.ravel()[self.pixels[cells] - shift] < 0]
-        return choose(self.pixels[cells], self.gains[cells], taken.astype(np.int32), count, self.ground.grey, radius_px)
+        return choose(self.pixels[cells], self.gains[cells], taken.astype(np.int32), count, self.planes.grey, radius_px)
 
     def _at_random(self, count: int, taken: np.ndarray, shift: int) -> np.ndarray:
         """Up to `count` free pixels, drawn uniformly."""

@@ -1,12 +1,18 @@
 """The boundaries on which several segmentations of one image agree."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import numpy as np
 import skimage  # its parts load when they are first used, which spares the worker's start
+from pydantic import Field, PositiveFloat
 from scipy import ndimage
 
+from semwire_node.inference.bundle import Bundle
 from semwire_node.stages.persistence import Landscape
+from semwire_node.stages.scene import Scene, majority
+from semwire_node.stages.stage import Stage
 from semwire_node.stages.topology import borders
 
 
@@ -37,3 +43,27 @@ def segment_variously(image: np.ndarray) -> dict[str, np.ndarray]:
             smooth, count, 0.12, convert2lab=False, min_size_factor=0.2, max_size_factor=20
         )
     return found
+
+
+class ConsensusStage(Stage):
+    type: Literal["consensus"] = "consensus"
+    lifetime: PositiveFloat = 0.45
+    spread_px: Annotated[float, Field(gt=0, le=50)] = 3.0
+    fields: tuple[str, ...] = ()
+
+    @property
+    def repeats(self) -> tuple[str, ...]:
+        return self.fields
+
+    def example(self, bundle: Bundle | None) -> None:
+        return None
+
+    def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
+        maps = [scene.labels, *(scene.repeats[name] for name in self.fields)]
+        votes = [each + 1 for each in maps] if self.fields else list(segment_variously(scene.image).values())
+        landscape = Landscape(1 - boundary_probability(votes, self.spread_px))
+        regions = landscape.regions(self.lifetime)
+        if self.fields:  # repeated scans also agree on each region's class
+            labels, share = majority(regions, maps)
+            scene = replace(scene, labels=labels[regions], confidence=(255 * share + 0.5).astype(np.uint8)[regions])
+        return scene.parted(regions, landscape.diagram())

@@ -4,51 +4,61 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from semwire.errors import InputError
-from semwire.messages import Phase
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.manifest import RegionNetwork, TrainedNetwork
+from semwire_node.registry import Registry
 from semwire_node.stages.scene import Scene
-from semwire_node.stages.steps import ConsensusStep, EdgeStep, ObjectStep, ObstacleStep, RegionStep, SplitStep, Step
+from semwire_node.stages.stage import Stage
 
+STAGES = Registry[type[Stage]](
+    "stage",
+    {
+        "regions": "semwire_node.stages.relabelling:RegionStage",
+        "split": "semwire_node.stages.split:SplitStage",
+        "edges": "semwire_node.stages.edges:EdgeStage",
+        "consensus": "semwire_node.stages.consensus:ConsensusStage",
+        "objects": "semwire_node.stages.objects:ObjectStage",
+        "obstacles": "semwire_node.instruments.stereo.stage:ObstacleStage",
+    },
+)
 Spec = Mapping[str, Any]
 """A stage's `type` and settings, as they are written, sent and stored."""
-STEPS: dict[str, type[Step]] = {
-    "regions": RegionStep,
-    "split": SplitStep,
-    "edges": EdgeStep,
-    "consensus": ConsensusStep,
-    "objects": ObjectStep,
-    "obstacles": ObstacleStep,
-}
-_MOST_STEPS = 16
+_MOST_STAGES = 16
 
 
-def _parse(spec: Spec) -> Step:
-    if not isinstance(kind := spec.get("type"), str) or kind not in STEPS:
-        raise InputError("bad_value", f"there is no stage {kind!r:.40}; there are {', '.join(STEPS)}")
+def _parse(spec: Spec) -> Stage:
+    kind = str(spec.get("type"))
     try:
-        return STEPS[kind].parse(spec, f"stage {kind}")
+        return STAGES[kind].parse(spec, f"stage {kind}")
     except InputError as error:
         raise InputError("bad_value", error.message) from None
+
+
+def _plain(stage: Stage) -> dict[str, Any]:
+    return stage.model_dump(exclude={"model", "on_close"}, exclude_none=True)
+
+
+def repeats_of(specs: Sequence[Spec]) -> list[str]:
+    """The other fields that these stages need."""
+    return [name for spec in specs for name in _parse(spec).repeats]
 
 
 class Pipeline:
     def __init__(self, specs: Sequence[Spec] = (), folder: Path = Path(), device: str = "auto") -> None:
         """Models lie relative to `folder`."""
-        steps = list(map(_parse, specs))
-        self._bundles = {step.type: Bundle(folder / step.model, device) for step in steps if step.model}
-        self._settings = {step.type: _plain(step) for step in steps}
-        if len(self._settings) < len(steps):
+        stages = list(map(_parse, specs))
+        self._settings = {stage.type: _plain(stage) for stage in stages}
+        if len(self._settings) < len(stages):
             raise InputError("bad_value", "a stage is listed twice")
-        for kind, bundle in self._bundles.items():
-            network = bundle.manifest.network
-            edges = isinstance(network, TrainedNetwork) and network.unet and len(network.classes) == 2
-            if not {"regions": isinstance(network, RegionNetwork), "edges": edges}.get(kind):
-                raise InputError("bad_bundle", f"stage {kind} cannot use {bundle.path}, a {network.type} model")
-        self.on_close = self.complete([self._settings[step.type] for step in steps if step.on_close])
+        self._bundles: dict[str, Bundle] = {}
+        for stage in stages:
+            if stage.model:
+                bundle = Bundle(folder / stage.model, device)
+                if not stage.can_use(bundle):
+                    kind = bundle.manifest.network.type
+                    raise InputError("bad_bundle", f"stage {stage.type} cannot use {bundle.path}, a {kind} model")
+                self._bundles[stage.type] = bundle
+        self.on_close = self.complete([self._settings[stage.type] for stage in stages if stage.on_close])
         self.all = self.complete(list(self._settings.values()))
 
     @classmethod
@@ -58,32 +68,26 @@ class Pipeline:
 
     def complete(self, specs: Sequence[Spec]) -> tuple[dict[str, Any], ...]:
         """A client's stages, checked, with the worker's settings for whatever they leave out."""
-        if any("model" in spec for spec in specs) or len(specs) > _MOST_STEPS:
+        if any("model" in spec for spec in specs) or len(specs) > _MOST_STAGES:
             raise InputError(
-                "bad_value", f"ask for up to {_MOST_STEPS} stages, with no model: those are the worker's to name"
+                "bad_value", f"ask for up to {_MOST_STAGES} stages, with no model: those are the worker's to name"
             )
-        steps = [_parse({**self._settings.get(str(spec.get("type")), {}), **spec}) for spec in specs]
-        if any(step.type == "regions" for step in steps) and "regions" not in self._bundles:
-            raise InputError("model_mismatch", "stage regions needs a model; serve with --stage regions,model=BUNDLE")
-        return tuple(map(_plain, steps))
+        stages = [_parse({**self._settings.get(str(spec.get("type")), {}), **spec}) for spec in specs]
+        for stage in stages:
+            if stage.needs_model and stage.type not in self._bundles:
+                raise InputError(
+                    "model_mismatch", f"stage {stage.type} needs a model; serve with --stage {stage.type},model=BUNDLE"
+                )
+        return tuple(map(_plain, stages))
 
     def run(self, specs: Sequence[Spec], scene: Scene) -> Scene:
-        for step in map(_parse, self.complete(specs)):
-            scene = step.run(scene, self._bundles.get(step.type))
+        for stage in map(_parse, self.complete(specs)):
+            scene = stage.run(scene, self._bundles.get(stage.type))
         return scene
 
     def warm_up(self) -> None:
         """Compile what the worker's own stages need, for compiling would hold up acquisition."""
-        labels = np.eye(8, dtype=np.int16)
-        for spec in self.on_close:
-            bundle = self._bundles.get(spec["type"])
-            network = bundle.manifest.network if bundle else None
-            image = np.ones((8, 8, len(network.image_scale) if isinstance(network, TrainedNetwork) else 1), np.float32)
-            names = network.classes if isinstance(network, RegionNetwork) else "ab"
-            classes = {key: Phase(key, name, "") for key, name in enumerate(names)}
-            if spec["type"] in ("regions", "split", "edges", "objects"):
-                self.run([spec], Scene(image, labels, np.full((8, 8), 200, np.uint8), classes))
-
-
-def _plain(step: Step) -> dict[str, Any]:
-    return step.model_dump(exclude={"model", "on_close"}, exclude_none=True)
+        for stage in map(_parse, self.on_close):
+            bundle = self._bundles.get(stage.type)
+            if scene := stage.example(bundle):
+                stage.run(scene, bundle)

@@ -1,15 +1,19 @@
 """The region network at work: every connected region of a map may get another class."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.messages import Phase
 from semwire.mineralogy.regions import Regions
+from semwire.wire.messages import Phase
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.manifest import FUSIONS, RegionNetwork
+from semwire_node.inference.manifest import FUSIONS, Fusion, RegionNetwork
 from semwire_node.stages.region_graph import VIEWS, region_graph
+from semwire_node.stages.scene import Scene
+from semwire_node.stages.stage import Stage, example_scene
 
 OUTPUTS = (*VIEWS, *FUSIONS)
 MOST_REGIONS = 500_000
@@ -49,3 +53,21 @@ def relabel(
     return np.where(changed, keys[known >= 0][chosen][regions.numbers], labels), np.where(
         changed, sure[regions.numbers], confidence
     )
+
+
+class RegionStage(Stage):
+    type: Literal["regions"] = "regions"
+    fusion: Fusion | None = None
+    needs_model: ClassVar[bool] = True
+
+    def can_use(self, bundle: Bundle) -> bool:
+        return isinstance(bundle.manifest.network, RegionNetwork)
+
+    def example(self, bundle: Bundle | None) -> Scene:
+        assert bundle is not None and isinstance(bundle.manifest.network, RegionNetwork)
+        return example_scene(class_names=bundle.manifest.network.classes)
+
+    def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
+        assert bundle is not None
+        labels, confidence = relabel(bundle, scene.labels, scene.confidence, scene.classes, self.fusion)
+        return replace(scene, labels=labels, confidence=confidence, regions=None, defects=None, diagram=None)

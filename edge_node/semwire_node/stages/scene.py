@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import ndimage
 
-from semwire.messages import Phase
 from semwire.mineralogy.regions import Regions, components
+from semwire.wire.messages import Phase
 from semwire_node.stages.topology import borders
 
 _THINNEST_PX = 3
@@ -47,3 +47,14 @@ class Scene:
         used = np.bincount(numbers.ravel()) > 0
         used[0] = False
         return replace(self, regions=used.cumsum(dtype=np.int32)[numbers], defects=None, diagram=diagram)
+
+
+def majority(regions: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each region's commonest label over these maps, and its share."""
+    pairs, votes = np.unique(
+        [regions.astype(np.int64) << 16 | each.astype(np.uint16) for each in maps], return_counts=True
+    )
+    order, count = np.argsort(votes, kind="stable"), regions.max() + 1
+    labels, most = np.zeros(count, np.int16), np.zeros(count)
+    labels[pairs[order] >> 16], most[pairs[order] >> 16] = pairs[order].astype(np.int16), votes[order]
+    return labels, most / np.maximum(np.bincount(pairs >> 16, votes), 1)

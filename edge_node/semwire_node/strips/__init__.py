@@ -1,1 +1,1 @@
-"""The arithmetic of an endless strip: which rows are ready, a window of them, and defects across windows."""
+"""Strips: targets with no fixed length, that take lines and profiles and keep only the latest of them."""

@@ -19,6 +19,9 @@ class Frontier:
         awaited = ((max(low, self.camera - patience), high) for low, high in parts)
         self.gaps = tuple((low, high) for low, high in awaited if low < high)
 
+    def add_profiles(self, stop: int) -> None:
+        self.laser = max(self.laser, stop)
+
     def settled(self, laser_patience: int | None) -> int:
         """Nothing before this line is awaited. With None, no profile is."""
         lines = self.gaps[0][0] if self.gaps else self.camera

@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from semwire.defects import Flag
-from semwire.messages import AddLines, AddProfiles, OpenStrip
-from semwire_node.inference.canvas import Canvas
+from semwire.maps.defects import Flag
+from semwire.wire.messages import AddLines, AddProfiles, OpenStrip
 from semwire_node.inference.inputs import FieldInputs, full_scale
 from semwire_node.inference.trained import TrainedModel
-from semwire_node.strips.runs import Runs
+from semwire_node.inference.windowed import WindowedNetwork
+from semwire_node.stages.run_lengths import RunLengths
 
 BRIDGE_LINES = 8
 """A dropped line is stood in for by the nearest one that came, if that is no further off."""
 
 
 class Segmented(NamedTuple):
-    runs: Runs
+    runs: RunLengths
     flags: np.ndarray
 
 
@@ -70,11 +70,11 @@ def segment(
             lit[yx[:, 0]] = True
         reach = int(model.bundle.manifest.graph.reach_px or 0)
         flags |= Flag.NO_HEIGHTS.value * ~ndimage.maximum_filter1d(lit, 2 * reach + 1)
-    canvas = Canvas.of(model.bundle, image, points)
+    network = WindowedNetwork.of(model.bundle, image, points)
     inner = slice(rows.start - around.start, rows.stop - around.start)
-    labels, confidence = canvas.classify((inner, slice(side, side + strip.width)))
+    labels, confidence = network.classify((inner, slice(side, side + strip.width)))
     labels[lost[inner]], confidence[lost[inner]] = -1, 0
-    return Segmented(Runs.of(labels, confidence), flags[inner].astype(np.uint8))
+    return Segmented(RunLengths.of(labels, confidence), flags[inner].astype(np.uint8))
 
 
 def _points(write: AddProfiles, strip: OpenStrip, around: range, side: int) -> tuple[np.ndarray, np.ndarray]:

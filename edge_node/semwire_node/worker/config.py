@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from semwire.link import DEFAULT_ENDPOINT
+from semwire.client.link import DEFAULT_ENDPOINT
 from semwire_node.settings import Settings
 
 HOME = Path.home() / ".semwire"
@@ -18,7 +18,7 @@ class Limits(Settings):
     idle_s: PositiveFloat = 600.0
 
 
-class Config(Settings):
+class WorkerConfig(Settings):
     endpoint: str = DEFAULT_ENDPOINT
     data_dir: Path = HOME / "data"
     keys_dir: Path | None = None

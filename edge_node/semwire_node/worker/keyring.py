@@ -7,9 +7,9 @@ from pathlib import Path
 
 import zmq
 
-from semwire.checks import check_name
 from semwire.errors import InputError
-from semwire.keys import Key, write_private
+from semwire.wire.checks import check_name
+from semwire.wire.keys import Key, write_private
 
 _OWN = "worker.key"
 

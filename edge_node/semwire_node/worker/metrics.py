@@ -2,14 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from semwire.messages import Refusal, Reply
-from semwire_node.engine.field import Field
-from semwire_node.engine.strip import Strip
+from semwire.wire.messages import Refusal, Reply
+from semwire_node.engine.member import Member
+from semwire_node.engine.target import Progress, TargetStatus
 from semwire_node.worker.dispatch import Dispatcher
 
 _RATE_WINDOW_S = 5.0
@@ -28,6 +28,7 @@ _GAUGES = {
     "journal_bytes": "On disk",
     "disk_free_bytes": "Where the journal is",
     "disk_full": "1 while the journal cannot be written",
+    "writes_lost": "Found missing from the journal at the start",
 }
 
 
@@ -42,43 +43,44 @@ class Metrics:
         self._latency = Histogram(
             "map_latency_seconds", "From input to a map", namespace="semwire", registry=self.registry
         )
-        self._started_s = time.monotonic()
+        self._started_s = time.perf_counter()
         self._history: deque[tuple[float, float]] = deque()
-        self._unreflected: dict[Field | Strip, deque[tuple[int, float]]] = {}
-        self._counted: dict[Field | Strip, tuple[int, int]] = {}
+        self._unreflected: dict[Member, deque[tuple[int, float]]] = {}
+        self._counted: dict[Member, Progress] = {}
         self._total_points = 0
 
-    def received(self, fields: Iterable[Field | Strip], arrived_s: float) -> None:
-        """Note the input that these live fields have recorded since they were last seen."""
-        for field in fields:
-            received = field.record.received
-            points, tiles = self._counted.get(field, (field.record.published.points, field.record.published.tiles))
-            if (received.points, received.tiles) != (points, tiles):
-                self._counted[field] = received.points, received.tiles
-                self._points.inc(received.points - points)
-                self._tiles.inc(received.tiles - tiles)
-                self._total_points += received.points - points
-                self._unreflected.setdefault(field, deque()).append((received.writes, arrived_s))
+    def received(self, in_memory: Mapping[Member, TargetStatus], arrived_s: float) -> None:
+        """Note the input that these targets have recorded since they were last seen."""
+        for member, status in in_memory.items():
+            received = status.received
+            counted = self._counted.get(member, status.published)
+            if (received.points, received.tiles) != (counted.points, counted.tiles):
+                self._counted[member] = received
+                self._points.inc(received.points - counted.points)
+                self._tiles.inc(received.tiles - counted.tiles)
+                self._total_points += received.points - counted.points
+                self._unreflected.setdefault(member, deque()).append((received.writes, arrived_s))
 
-    def published(self, fields: Iterable[Field | Strip]) -> None:
-        for field in fields:
-            waiting, oldest_s = self._unreflected.get(field, deque()), None
-            while waiting and waiting[0][0] <= field.record.published.writes:
-                delay_s = time.monotonic() - waiting.popleft()[1]
-                self._latency.observe(delay_s)
-                oldest_s = oldest_s or delay_s
-            if oldest_s:
-                self._gauges["latency_seconds"].set(oldest_s)
-            if not field.live:
-                self._unreflected.pop(field, None)
-                self._counted.pop(field, None)
+    def published(self, revised: Mapping[Member, TargetStatus]) -> None:
+        for member, status in revised.items():
+            waiting = self._unreflected.get(member, deque())
+            delays_s = []
+            while waiting and waiting[0][0] <= status.published.writes:
+                delays_s.append(time.perf_counter() - waiting.popleft()[1])
+                self._latency.observe(delays_s[-1])
+            if delays_s:
+                self._gauges["latency_seconds"].set(delays_s[0])
+            if not status.memory_bytes:
+                self._unreflected.pop(member, None)
+                self._counted.pop(member, None)
 
     def replied(self, reply: Reply) -> None:
         if isinstance(reply, Refusal):
             self._refusals.inc()
 
     def update(self, dispatcher: Dispatcher, backlog_messages: int) -> None:
-        now_s, live = time.monotonic(), dispatcher.engine.live_fields
+        now_s = time.perf_counter()
+        in_memory = dispatcher.engine.roster.in_memory.values()
         self._history.append((now_s, self._total_points))
         while now_s - self._history[0][0] > _RATE_WINDOW_S:
             self._history.popleft()
@@ -87,17 +89,18 @@ class Metrics:
         values = {
             "uptime_seconds": now_s - self._started_s,
             "points_per_second": (self._total_points - points_then) / max(now_s - since_s, 0.25),
-            "backlog_points": sum(field.record.received.points - field.record.published.points for field in live),
+            "backlog_points": sum(status.received.points - status.published.points for status in in_memory),
             "backlog_messages": backlog_messages,
             "runs": len(runs),
-            "fields": sum(len(run.fields) for run in runs),
-            "fields_in_memory": len(live),
-            "fields_failed": sum(field.record.state == "failed" for run in runs for field in run.fields.values()),
+            "fields": sum(len(run.members) for run in runs),
+            "fields_in_memory": len(in_memory),
+            "fields_failed": sum(run.count("failed") for run in runs),
             "subscribers": len(dispatcher.subscribers),
             "memory_bytes": psutil.Process().memory_info().rss,
             "journal_bytes": dispatcher.journal.size_bytes,
-            "disk_free_bytes": psutil.disk_usage(str(dispatcher.journal.path.parent)).free,
-            "disk_full": dispatcher.ledger.disk_full,
+            "disk_free_bytes": dispatcher.journal.reserve.free_bytes,
+            "disk_full": dispatcher.sequencer.failure is not None,
+            "writes_lost": dispatcher.sequencer.writes_lost,
         }
         for name, value in values.items():
             self._gauges[name].set(value)

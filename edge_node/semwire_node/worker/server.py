@@ -5,20 +5,23 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import zmq
 
-from semwire import limits
-from semwire.codec import Malformed, decode_request, encode
 from semwire.errors import InputError, WorkerError
-from semwire.messages import (
+from semwire.wire import limits
+from semwire.wire.codec import Malformed, decode_request, encode
+from semwire.wire.messages import (
     VERSION,
     GetStatus,
+    Goodbye,
     Hello,
     Ping,
     Pong,
     Refusal,
     Reply,
+    Request,
     Status,
     Subscribe,
     Suggest,
@@ -26,15 +29,16 @@ from semwire.messages import (
     Welcome,
     Write,
 )
-from semwire_node.worker.dispatch import Arrival, Dispatcher
+from semwire_node.inference.bundle import Bundle
+from semwire_node.routes import ROUTES, Service
+from semwire_node.worker.arrivals import Arrival, Inbox, refusal
+from semwire_node.worker.dispatch import Dispatcher
 from semwire_node.worker.gate import Gate, check_endpoint
 from semwire_node.worker.keyring import Keyring
-from semwire_node.worker.ledger import WINDOW_BYTES, WINDOW_MESSAGES, refusal
 from semwire_node.worker.loop import EngineLoop
 from semwire_node.worker.metrics import Metrics
+from semwire_node.worker.writers import WINDOW_BYTES, WINDOW_MESSAGES
 
-_INBOX_MESSAGES = 1024
-_INBOX_BYTES = 32 << 20
 _RECEIVE_AT_ONCE = 128
 # Each wake of the socket thread takes the GIL from the engine, so under load it lets messages gather.
 _COALESCE_S = 0.0015
@@ -45,15 +49,17 @@ class Server:
     def __init__(self, endpoint: str, keyring: Keyring | None) -> None:
         check_endpoint(endpoint, keyring is not None)
         self.metrics = Metrics()
+        self.inbox = Inbox()
         self._id = uuid.uuid4().hex
         self._outbox: queue.SimpleQueue[list[tuple[bytes, bytes]]] = queue.SimpleQueue()
         self._subscriptions: dict[bytes, tuple[int, str]] = {}
         """Each subscribing peer's reference and key."""
-        self._stopping, self._received_bytes = False, 0
+        self._stopping = False
         self._context = zmq.Context()
         self._context.linger = 0
         self._router: zmq.Socket = self._context.socket(zmq.ROUTER)
-        self._router.maxmsgsize, self._router.rcvhwm = limits.MESSAGE_BYTES, 64
+        self._router.maxmsgsize = limits.MESSAGE_BYTES
+        self._router.rcvhwm = 64
         # Otherwise a reply to a peer that has left, or is full, vanishes without a word.
         self._router.router_mandatory = True
         self._router.ipv6 = "[" in endpoint
@@ -74,9 +80,15 @@ class Server:
     def close(self) -> None:
         self._context.destroy(linger=200)
 
-    def serve(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher, self._loop = dispatcher, EngineLoop(dispatcher, self.metrics)
-        bell, doorbell = self._context.socket(zmq.PAIR), self._context.socket(zmq.PAIR)
+    def serve(self, dispatcher: Dispatcher, bundle: Bundle) -> None:
+        """From here on the dispatcher is the engine thread's, and this thread keeps no hold of it."""
+        self._loop = EngineLoop(dispatcher, self.inbox, self.metrics)
+        identities = self._id, dispatcher.journal.identity
+        self._welcome = Welcome(
+            0, *identities, bundle.manifest.name, bundle.provider, False, WINDOW_MESSAGES, WINDOW_BYTES
+        )
+        bell = self._context.socket(zmq.PAIR)
+        doorbell = self._context.socket(zmq.PAIR)
         bell.hwm = doorbell.hwm = 0
         bell.bind("inproc://replies")
         doorbell.connect("inproc://replies")
@@ -88,35 +100,32 @@ class Server:
 
         computing = threading.Thread(target=self._loop.run, args=(hand_over,), name="engine")
         computing.start()
-        poller, next_round_s, gathering_until_s = zmq.Poller(), 0.0, 0.0
+        poller = zmq.Poller()
+        next_round_s = 0.0
+        gathering_until_s = 0.0
         for socket in (bell, *([self._gate.socket] if self._gate else [])):
             poller.register(socket, zmq.POLLIN)
         try:
             while not self._stopping:
                 if not computing.is_alive():
                     raise WorkerError("internal", "the engine thread died; its traceback is above")
-                listening = self._has_room and time.monotonic() >= gathering_until_s
+                listening = self.inbox.has_room and time.perf_counter() >= gathering_until_s
                 poller.register(self._router, zmq.POLLIN if listening else 0)
                 ready = dict(poller.poll(100 if listening else 1))
                 self._send_waiting(bell)
                 if self._gate and self._gate.socket in ready:
                     self._gate.answer()
                 if self._router in ready:
-                    gathering_until_s = time.monotonic() + _COALESCE_S * dispatcher.engine.busy
+                    if self._loop.is_busy:
+                        gathering_until_s = time.perf_counter() + _COALESCE_S
                     self._receive_waiting()
-                if time.monotonic() >= next_round_s:
-                    next_round_s = time.monotonic() + _ROUNDS_S
+                if time.perf_counter() >= next_round_s:
+                    next_round_s = time.perf_counter() + _ROUNDS_S
                     self._do_rounds()
         finally:
-            self._loop.inbox.put(None)
+            self._loop.stop()
             computing.join()
             self._send_waiting(bell)
-
-    @property
-    def _has_room(self) -> bool:
-        return (
-            self._loop.inbox.qsize() < _INBOX_MESSAGES and self._received_bytes - self._loop.taken_bytes < _INBOX_BYTES
-        )
 
     def _do_rounds(self) -> None:
         """Find the subscribers that have vanished, which only sending shows, or whose key was revoked."""
@@ -139,7 +148,7 @@ class Server:
                 peer, frame = self._router.recv(zmq.NOBLOCK), self._router.recv(copy=False)
                 more = self._router.recv_multipart(copy=False) if frame.more else ()
                 self._receive(peer, str(frame.get("User-Id")) if self._gate else "", frame.bytes, len(more))
-                if not self._has_room:
+                if not self.inbox.has_room:
                     break
 
     def _receive(self, peer: bytes, key: str, frame: bytes, more_frames: int) -> None:
@@ -151,33 +160,30 @@ class Server:
             return self._reply(peer, Refusal(error.code, error.message[:2000], error.seq, error.ref))
         client = self._gate.clients.get(key) if self._gate else None
         read_only = bool(client and client.read_only)
-        if self._gate and (not client or (read_only and isinstance(request, Write | Suggest))):
+        if self._gate and (not client or (read_only and isinstance(request, Write | Suggest | Goodbye))):
             reason = f"key {client.name} is read-only" if client else "this key has been revoked"
             return self._reply(
                 peer, refusal(InputError("forbidden", f"{reason}; get another with `semwire keys`"), request)
             )
-        if isinstance(request, Hello | Ping | GetStatus):
+        if ROUTES[type(request)].handler is Service.SOCKET:
             return self._reply(peer, self._answer(peer, request, read_only))
         if isinstance(request, Subscribe):
             self._subscriptions[peer] = request.ref, key
         elif isinstance(request, Unsubscribe):
             self._subscriptions.pop(peer, None)
-        self._received_bytes += len(frame)
-        self._loop.inbox.put(Arrival(peer, request, frame, time.monotonic()))
+        self.inbox.put(Arrival(peer, request, frame, time.perf_counter()))
 
-    def _answer(self, peer: bytes, query: Hello | Ping | GetStatus, read_only: bool) -> Reply:
-        identity = self._id, self._dispatcher.journal.identity
+    def _answer(self, peer: bytes, query: Request, read_only: bool) -> Reply:
         if isinstance(query, Ping):
-            return Pong(query.ref, *identity, self._dispatcher.revision, self._subscriptions.get(peer, (0,))[0])
+            subscription, _ = self._subscriptions.get(peer, (0, ""))
+            return Pong(query.ref, self._id, self._welcome.journal, self._loop.revision, subscription)
         if isinstance(query, GetStatus):
             return Status(query.ref, self.metrics.values())
+        assert isinstance(query, Hello)
         if query.version != VERSION:
             message = f"the client speaks protocol {query.version} but this worker speaks {VERSION}"
             return Refusal("bad_version", message, ref=query.ref)
-        bundle = self._dispatcher.engine.bundle
-        return Welcome(
-            query.ref, *identity, bundle.manifest.name, bundle.provider, read_only, WINDOW_MESSAGES, WINDOW_BYTES
-        )
+        return replace(self._welcome, ref=query.ref, read_only=read_only)
 
     def _reply(self, peer: bytes, reply: Reply) -> None:
         self.metrics.replied(reply)
@@ -194,4 +200,4 @@ class Server:
 
     def _drop(self, peer: bytes) -> None:
         if self._subscriptions.pop(peer, None):
-            self._loop.inbox.put(Arrival(peer, Unsubscribe()))
+            self.inbox.put(Arrival(peer, Unsubscribe()))

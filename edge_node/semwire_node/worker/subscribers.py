@@ -1,16 +1,18 @@
-"""Who follows which fields, and how far behind each is. A subscriber has at most `_CREDIT` changes in flight."""
+"""Who follows which targets, and how far behind each is. A subscriber has at most `_CREDIT` updates in flight."""
 
-from collections.abc import Iterable
+import logging
 from dataclasses import dataclass, field, replace
 
 from semwire.errors import InputError
-from semwire.messages import Change, Credit, Rows, Subscribe
-from semwire_node.engine.field import Field
-from semwire_node.engine.strip import Strip
+from semwire.wire.messages import Credit, Reply, Request, Subscribe
+from semwire_node.engine.engine import Engine
+from semwire_node.engine.member import Member
+from semwire_node.engine.target import Cursor, Update
+from semwire_node.worker.arrivals import refusal
+
+log = logging.getLogger(__name__)
 
 _CREDIT = 2
-# Whoever joins a strip in mid-run starts this many rows before its last final one.
-_RECENT_ROWS = 2048
 
 
 @dataclass
@@ -18,22 +20,8 @@ class _Subscriber:
     request: Subscribe
     sent: int = 0
     credited: int = 0
-    held: dict[Field | Strip, int] = field(default_factory=dict)
-    """Of a field its revision, and of a strip its next line."""
-    behind: dict[Field | Strip, None] = field(default_factory=dict)
-
-    def notice(self, revised: Field | Strip) -> None:
-        if self.request.run in (None, revised.opening.run) and self.request.field in (None, revised.opening.field):
-            self.behind[revised] = None
-
-    def next_rows(self, strip: Strip) -> Rows:
-        rows = strip.rows(self.held.pop(strip, 0), ref=self.request.ref)
-        self.sent += 1
-        if strip.record.state != "deleted":
-            self.held[strip] = rows.start + len(rows.flags)
-            if self.held[strip] < rows.final:
-                self.behind[strip] = None
-        return replace(rows, number=self.sent)
+    cursors: dict[Member, Cursor] = field(default_factory=dict)
+    behind: dict[Member, None] = field(default_factory=dict)
 
     @property
     def is_owed(self) -> bool:
@@ -41,7 +29,8 @@ class _Subscriber:
 
 
 class Subscribers:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, engine: Engine, limit: int) -> None:
+        self._engine = engine
         self._limit = limit
         self._by_peer: dict[bytes, _Subscriber] = {}
 
@@ -52,48 +41,73 @@ class Subscribers:
     def are_owed(self) -> bool:
         return any(subscriber.is_owed for subscriber in self._by_peer.values())
 
-    def add(self, peer: bytes, request: Subscribe, fields: Iterable[Field | Strip]) -> None:
+    def take(self, peer: bytes, request: Request) -> None:
+        match request:
+            case Subscribe():
+                self._add(peer, request)
+            case Credit():
+                subscriber = self._by_peer.get(peer)
+                if subscriber and subscriber.request.ref == request.ref:
+                    subscriber.credited = max(subscriber.credited, min(request.number, subscriber.sent))
+            case _:
+                self._by_peer.pop(peer, None)
+
+    def notice(self, member: Member) -> None:
+        for subscriber in self._by_peer.values():
+            request = subscriber.request
+            if request.run in (None, member.address.run) and request.field in (None, member.address.field):
+                subscriber.behind[member] = None
+
+    def followed(self, run: str) -> list[Member]:
+        """The targets of this run that anyone follows."""
+        names = {each.request.field for each in self._by_peer.values() if each.request.run in (None, run)}
+        return [member for name in ([None] if None in names else names) for member in self._engine.members(run, name)]
+
+    def take_updates(self) -> list[tuple[bytes, Reply]]:
+        replies: list[tuple[bytes, Reply]] = []
+        made: dict[tuple[Member, Cursor], Update | None] = {}
+        for peer, subscriber in self._by_peer.items():
+            while subscriber.is_owed:
+                try:
+                    if reply := self._next_update(subscriber, made):
+                        replies.append((peer, reply))
+                except Exception as error:
+                    replies.append((peer, refusal(error, subscriber.request)))
+        return replies
+
+    def _add(self, peer: bytes, request: Subscribe) -> None:
         if peer not in self._by_peer and len(self) >= self._limit:
             raise InputError(
                 "too_large", f"the worker has {len(self)} subscribers, which is the limit; raise limits.subscribers"
             )
-        self._by_peer[peer] = subscriber = _Subscriber(request)
-        resume = {(run, name): line for run, name, line in request.resume}
-        for each in fields:
-            line = resume.get((each.opening.run, each.opening.field))
-            if isinstance(each, Strip):
-                subscriber.held[each] = each.record.final - _RECENT_ROWS if line is None else line
-            if request.archive or each.live or line is not None:
-                subscriber.notice(each)
+        subscriber = _Subscriber(request)
+        lines = {(run, name): line for run, name, line in request.resume}
+        identities = dict(zip((entry[:2] for entry in request.resume), request.identities, strict=False))
+        for member in self._engine.members(request.run, request.field):
+            status = self._engine.roster.status(member)
+            line = lines.get(member.address, status.joining_line)
+            # Another has taken the name of the one that it followed, and it has seen nothing of that.
+            is_successor = identities.get(member.address, member.identity) != member.identity
+            if line and not is_successor:
+                subscriber.cursors[member] = Cursor(line=line)
+            if request.archive or status.memory_bytes or status.wanted_bytes or member.address in lines:
+                subscriber.behind[member] = None
+        self._by_peer[peer] = subscriber
 
-    def remove(self, peer: bytes) -> None:
-        self._by_peer.pop(peer, None)
-
-    def credit(self, peer: bytes, credit: Credit) -> None:
-        if (subscriber := self._by_peer.get(peer)) and subscriber.request.ref == credit.ref:
-            subscriber.credited = max(subscriber.credited, min(credit.number, subscriber.sent))
-
-    def notice(self, revised: Field | Strip) -> None:
-        for subscriber in self._by_peer.values():
-            subscriber.notice(revised)
-
-    def take_changes(self) -> list[tuple[bytes, Change | Rows]]:
-        changes, made = list[tuple[bytes, Change | Rows]](), dict[tuple[Field, int], Change]()
-        for peer, subscriber in self._by_peer.items():
-            while subscriber.is_owed:
-                target = next(iter(subscriber.behind))
-                del subscriber.behind[target]
-                if isinstance(target, Strip):
-                    changes.append((peer, subscriber.next_rows(target)))
-                    continue
-                if (held := subscriber.held.pop(target, 0)) < target.revision:
-                    held = held if target.record.state == "open" else 0  # its mirror was dropped
-                    if (target, held) not in made:
-                        made[target, held] = target.change(held)
-                    subscriber.sent += 1
-                    changes.append(
-                        (peer, replace(made[target, held], ref=subscriber.request.ref, number=subscriber.sent))
-                    )
-                if target.record.state != "deleted":
-                    subscriber.held[target] = target.revision
-        return changes
+    def _next_update(self, subscriber: _Subscriber, made: dict[tuple[Member, Cursor], Update | None]) -> Reply | None:
+        member = next(iter(subscriber.behind))
+        del subscriber.behind[member]
+        cursor = subscriber.cursors.get(member, Cursor())
+        if (member, cursor) not in made:
+            made[member, cursor] = self._engine.roster.updates_since(member, cursor)
+        update = made[member, cursor]
+        if update is None:
+            return None
+        if update.message.state == "deleted":
+            subscriber.cursors.pop(member, None)
+        else:
+            subscriber.cursors[member] = update.cursor
+        if not update.is_last:
+            subscriber.behind[member] = None
+        subscriber.sent += 1
+        return replace(update.message, ref=subscriber.request.ref, number=subscriber.sent)

@@ -11,7 +11,7 @@ from semwire_exporter.classfree.scenes import simulated_scene
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.manifest import ClassFreeNetwork, Manifest
+from semwire_node.inference.manifest import Manifest, PlainNetwork
 
 
 @torch.no_grad()
@@ -39,5 +39,8 @@ def convert_class_free(network: Network, out: Path, name: str, graph: GraphSetti
         for block, (module, tensors) in inputs(traced).items()
     }
     return write_bundle(
-        out, Manifest(name=name, trained_on=trained_on, graph=graph, network=ClassFreeNetwork()), blocks, verify
+        out,
+        Manifest(name=name, trained_on=trained_on, graph=graph, network=PlainNetwork(type="class-free")),
+        blocks,
+        verify,
     )

@@ -17,7 +17,7 @@ from semwire_exporter.task import Task
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.classfree.evidence import Beliefs, Evidence, beliefs_of, gather, pooled_beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable, grey_table
-from semwire_node.inference.classfree.picture import Picture, estimate_scale
+from semwire_node.inference.greyscale import GreyImage, estimate_scale
 from semwire_node.instruments.patterns import pattern
 
 _SIDE = 224
@@ -28,7 +28,7 @@ _STEPS_PER_EPISODE = 3
 
 @dataclass(eq=False)
 class Episode:
-    picture: Picture
+    picture: GreyImage
     spread: float
     graph: JointGraph
     table: GreyTable
@@ -79,7 +79,7 @@ def own_pixels(episode: Episode) -> np.ndarray:
 def make_episode(scene: Scene, settings: GraphSettings, rng: np.random.Generator) -> Episode:
     grey, labels = scene
     shape, whole = labels.shape, (slice(0, labels.shape[0]), slice(0, labels.shape[1]))
-    picture = Picture.empty(np.ones(shape, bool))
+    picture = GreyImage.empty(np.ones(shape, bool))
     scale = estimate_scale(grey[..., None], picture.scanned)
     picture.load(grey[..., None], scale, whole)
     picture.prepare(np.arange(labels.size, dtype=np.int32))
@@ -95,7 +95,7 @@ def make_episode(scene: Scene, settings: GraphSettings, rng: np.random.Generator
     return Episode(picture, scale.spread, graph, table, raw, truth.ravel())
 
 
-def _positions(picture: Picture, rng: np.random.Generator) -> np.ndarray:
+def _positions(picture: GreyImage, rng: np.random.Generator) -> np.ndarray:
     """A grid, random points, or points that crowd where the image is busy, as an adaptive sampler's do."""
     shape, kind = picture.grey.shape, rng.choice(["grid", "random", "busy"], p=[0.4, 0.15, 0.45])
     fraction = np.exp(rng.uniform(*np.log((0.006, 0.13) if rng.random() < 0.85 else (0.0003, 0.4))))

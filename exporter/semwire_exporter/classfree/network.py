@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from semwire_node.inference.classfree.evidence import CANDIDATE_INPUTS, CONTEXT_INPUTS, EDGE_INPUTS
-from semwire_node.inference.classfree.picture import PATCH
+from semwire_node.inference.greyscale import PATCH
 
 FEATURES = 8
 _HEADS = 3

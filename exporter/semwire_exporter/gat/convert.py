@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from semwire.errors import InputError
-from semwire.messages import EnergyAxis
+from semwire.wire.messages import EnergyAxis
 from semwire_exporter.gat.blocks import gat_blocks, read_layers
 from semwire_exporter.gat.network import joint_features, run_layers
 from semwire_exporter.onnx_files import check_difference, class_entries, export_module, read_onnx, write_bundle

@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor, nn
 
-from semwire.messages import EnergyAxis
+from semwire.wire.messages import EnergyAxis
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers

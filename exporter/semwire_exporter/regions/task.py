@@ -19,7 +19,7 @@ from semwire_exporter.regions.network import MultiView, multi_view_loss
 from semwire_exporter.sources import load_specimens, shared_classes, split_specimens
 from semwire_exporter.task import Task
 from semwire_exporter.unet.warping import draw_transform, warp
-from semwire_node.engine import Engine
+from semwire_node.assembly import build_engine
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import unit_image
 from semwire_node.inference.manifest import FUSIONS, Manifest, RegionNetwork
@@ -93,7 +93,7 @@ class RegionTask(Task):
             specimen = specimen.crop("crop", (corner[0], corner[1]), (_CROP_PX, _CROP_PX))
         else:
             specimen = self._changed(specimen, rng)
-        field = LocalField(Engine(self._bundle), specimen)
+        field = LocalField(build_engine(self._bundle), specimen)
         if specimen.channels:
             fraction = schedule.max_fraction * 10 ** rng.uniform(-schedule.fraction_decades, 0)
             field.measure(pattern(rng.choice(PATTERNS), specimen.shape, fraction, rng), rng)

@@ -28,10 +28,10 @@ from semwire_exporter.unet.precision import Trade, narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.canvas import Canvas
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.manifest import Manifest
+from semwire_node.inference.windowed import WindowedNetwork
 
 Reference = Callable[[Tensor, CellGraph | None], Tensor]
 """From a scaled image and its graph to logits, at any scale."""
@@ -148,7 +148,7 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
     shape = height, width = 4 * unit, (5 * network.unet.halo_px // unit + 4) * unit
     image = rng.random((*shape, len(network.image_scale)), np.float32)
     streamed, whole = (FieldInputs(shape, network.kind, count) for _ in range(2))
-    canvas, channels = Canvas(bundle, shape, unit), ChannelMap.identity(count)
+    canvas, channels = WindowedNetwork(bundle, shape, unit), ChannelMap.identity(count)
     canvas.take_points(streamed, channels)
     for left, points in ((0, 2), (width // 2, height * width // 200)):
         streamed.add_tile((0, left), image[:, left : left + width // 2])

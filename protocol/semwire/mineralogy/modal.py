@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from semwire.mirror import Result
+from semwire.maps.mirror import Result
 
 
 class Corrections:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semwire.maps.mirror import Result
 from semwire.mineralogy.regions import Regions, components
-from semwire.mirror import Result
 
 _STRIDE = 1 << 31
 

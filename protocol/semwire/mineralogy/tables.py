@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from semwire.defects import Defect
 from semwire.errors import InputError
-from semwire.messages import AddPoints, Phase
+from semwire.maps.defects import Defect
+from semwire.maps.mirror import Result
 from semwire.mineralogy.modal import Corrections
 from semwire.mineralogy.mosaic import Mosaic
-from semwire.mirror import Result
+from semwire.wire.messages import AddPoints, Phase
 
 Table = dict[str, np.ndarray]
 """Columns by name; `pandas.DataFrame(table)` takes one. NaN is a value that is not known."""

@@ -85,7 +85,7 @@ function follow(run) {
 
 function take(change) {
   let field = page.fields.get(change.field);
-  if (String([field?.height, field?.width]) !== String(change.shape)) {
+  if (field?.latest.identity !== change.identity) {
     page.fields.delete(change.field);
     const others = [...page.fields.values()];
     field = new Field(change);

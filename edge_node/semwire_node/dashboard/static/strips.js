@@ -27,6 +27,7 @@ export class Strips {
 
   take(rows) {
     if (rows.state === "deleted") return void this.all.delete(rows.field);
+    if (this.all.get(rows.field)?.latest.identity !== rows.identity) this.all.delete(rows.field);
     const strip = this.all.get(rows.field) ?? { name: rows.field, bands: [], defects: [], end: rows.start };
     this.all.set(rows.field, strip);
     const { lengths, labels, confidence, flags, defects, ...rest } = rows, stop = rows.start + flags.length;

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import inlined, kernel
+from semwire_node.arrays import kernel, squash
 from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable
-from semwire_node.inference.classfree.picture import Picture
+from semwire_node.inference.greyscale import GreyImage
 
 TOP = 3
 EDGE_INPUTS, CANDIDATE_INPUTS, CONTEXT_INPUTS = 12, 8, 6
@@ -72,19 +72,13 @@ def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
     return Beliefs(np.where(rounded > 0, chosen, chosen[:, :1]), rounded)
 
 
-@inlined
-def squash(value: float | np.floating) -> np.float32:
-    """Nearly a logarithm, at a tenth of the price."""
-    return np.sqrt(np.sqrt(np.float32(value) + np.float32(0.3))) - np.float32(1.2)
-
-
 @kernel
 def gather(
     pixels: np.ndarray,
     nearest: np.ndarray,
     yx: np.ndarray,
     offset: tuple[int, int],
-    picture: Picture,
+    picture: GreyImage,
     spread: float,
     table: GreyTable,
     beliefs: Beliefs,

@@ -8,12 +8,13 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from semwire_node.arrays import Work, slices
-from semwire_node.inference.classfree.greys import estimate_offset, positions
-from semwire_node.inference.classfree.picture import Picture
+from semwire_node.inference.classfree.greys import estimate_offset
 from semwire_node.inference.classfree.view import PhaseView
+from semwire_node.inference.greyscale import GreyImage
+from semwire_node.inference.inputs import positions
 from semwire_node.phases.counting import Mixture, distance, shares, tempered
 from semwire_node.phases.discovery import Read, discover, evenly
-from semwire_node.phases.registry import Registry
+from semwire_node.phases.registry import PhaseRegistry
 
 SLICE_POINTS = 256
 _OFFSET_POINTS = 6000
@@ -21,7 +22,7 @@ _NAMING_POINTS = 200
 
 
 def fit_phases(
-    read: Read, order: np.ndarray, beside: np.ndarray, registry: Registry, offset: tuple[int, int]
+    read: Read, order: np.ndarray, beside: np.ndarray, registry: PhaseRegistry, offset: tuple[int, int]
 ) -> Generator[int, None, tuple[PhaseView, Mixture]]:
     """A view of the points `order`, and what they add to each of its phases. `beside` indexes `order`."""
     known, known_ids = registry.settled, registry.settled_ids
@@ -37,20 +38,20 @@ def fit_phases(
     return view, added
 
 
-def fit_offset(view: PhaseView, picture: Picture, yx: np.ndarray, order: np.ndarray) -> Work:
+def fit_offset(view: PhaseView, picture: GreyImage, yx: np.ndarray, order: np.ndarray) -> Work:
     sample = evenly(order, _OFFSET_POINTS)
     view.offset = yield from estimate_offset(picture, yx[sample], view.raw.phases[sample, 0], view.offset)
 
 
 def name_phases(
     view: PhaseView,
-    picture: Picture,
+    picture: GreyImage,
     yx: np.ndarray,
     order: np.ndarray,
     around: np.ndarray,
     read: Read,
     total: Callable[[np.ndarray], np.ndarray],
-    registry: Registry,
+    registry: PhaseRegistry,
     rows: range,
     afresh: bool = False,
 ) -> Work:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from semwire_node.arrays import kernel
-from semwire_node.inference.classfree.picture import BINS, Picture
+from semwire_node.inference.greyscale import BINS, GreyImage
+from semwire_node.inference.inputs import positions
 
 CANDIDATES = 4
 MAX_OFFSET = 6
@@ -26,13 +27,6 @@ class GreyTable(NamedTuple):
     """(phases, 3): log share, log number of points, and how often a point's nearest one agrees with it."""
     coherence: float
     """That agreement over all phases: low in speckled rock, high in coarse."""
-
-
-def positions(yx: np.ndarray, offset: tuple[int, int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of the image at which points lie."""
-    if not any(offset):
-        return yx[:, 0], yx[:, 1]
-    return np.clip(yx[:, 0] + offset[0], 0, shape[0] - 1), np.clip(yx[:, 1] + offset[1], 0, shape[1] - 1)
 
 
 def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases: int) -> GreyTable:
@@ -79,7 +73,7 @@ def _densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
 
 
 def estimate_offset(
-    picture: Picture, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
+    picture: GreyImage, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
 ) -> Generator[int, None, tuple[int, int]]:
     """The shift of the points at which grey best predicts phase, if that clearly beats `presumed`."""
     keep = picture.scanned[positions(yx, presumed, picture.scanned.shape)]

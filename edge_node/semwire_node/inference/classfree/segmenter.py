@@ -6,8 +6,6 @@ update when it has doubled or closes, and otherwise as a `refresh` that is built
 and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from semwire_node.arrays import Work, slices
@@ -16,16 +14,13 @@ from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.classfree import fitting
 from semwire_node.inference.classfree.changes import Votes, adopt, mark_swayed, winners
 from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
-from semwire_node.inference.classfree.greys import positions
-from semwire_node.inference.classfree.picture import estimate_scale
+from semwire_node.inference.classfree.shared import SharedFit
 from semwire_node.inference.classfree.view import ImageView, PhaseView
-from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.greyscale import estimate_scale
+from semwire_node.inference.inputs import Batch, FieldInputs, positions
 from semwire_node.inference.model import Patch
 from semwire_node.phases.counting import Mixture, tempered
 from semwire_node.phases.discovery import MAX_PHASES, first_new
-
-if TYPE_CHECKING:
-    from semwire_node.inference.classfree.model import ClassFreeModel
 
 _SLICE = 1000
 _REFRESH_GROWTH = 1.4
@@ -33,12 +28,12 @@ _NEW_PHASES_AT_ONCE = 4
 
 
 class ClassFreeSegmenter:
-    def __init__(self, model: "ClassFreeModel", inputs: FieldInputs, patches: list[Patch]) -> None:
-        self.graph = JointGraph(inputs.shape, model.bundle.manifest.graph)
+    def __init__(self, shared: SharedFit, inputs: FieldInputs, patches: list[Patch]) -> None:
+        self.graph = JointGraph(inputs.shape, shared.bundle.manifest.graph)
         self.graph.scanned[:] = True  # the graph is in the points' frame, which tiles say nothing of
-        self.offset = model.settled_offset
+        self.offset = shared.settled_offset
         self.refresh: Work | None = None
-        self._model, self._inputs, self._patches = model, inputs, patches
+        self._shared, self._inputs, self._patches = shared, inputs, patches
         self._scanned = np.zeros(inputs.shape, np.bool_)
         self._dirty = DirtySet.empty(self.graph.pixels)
         self._changed = DirtySet.empty(0)
@@ -71,18 +66,18 @@ class ClassFreeSegmenter:
             self.graph.clean()
         elif closing or measurements >= 2 * self._fitted_measurements or self._new_pixels > self._scaled_pixels / 2:
             self.refresh = None
-            yield from self._refit(self._model.settled_offset if closing else self.offset, True)
+            yield from self._refit(self._shared.settled_offset if closing else self.offset, True)
         else:
             yield from self._update_dirty(batch)
             if self.refresh is None and (self._stale or measurements >= _REFRESH_GROWTH * self._fitted_measurements):
-                self.refresh = self._refit(self.offset, False)
+                self.refresh = self._refit_between_updates(self.offset)
         self.graph.clean()
 
     def _read(self, points: np.ndarray) -> np.ndarray:
-        return self._inputs.data.read(points, self._model.bins)
+        return self._inputs.data.read(points, self._shared.bins)
 
     def _total(self, points: np.ndarray) -> np.ndarray:
-        return self._inputs.data.total(points, self._model.all_channels)
+        return self._inputs.data.total(points, self._shared.all_channels)
 
     def _in_order(self) -> tuple[np.ndarray, np.ndarray]:
         """The points by coordinate, and the (n, k) nearest points of each, itself first."""
@@ -91,11 +86,15 @@ class ClassFreeSegmenter:
         around = self.graph.nearest.points[pixels[order]]
         return order, np.where(around < 0, order[:, None], around)
 
+    def _refit_between_updates(self, presumed: tuple[int, int]) -> Work:
+        yield from self._refit(presumed, False)
+        self.refresh = None
+
     def _refit(self, presumed: tuple[int, int], afresh: bool) -> Work:
-        model, image = self._model, self._image
+        shared, image = self._shared, self._image
         self._fitted_measurements, self._touched_since_fit, self._stale = self._inputs.measurements, [], False
         if image is None or self._new_pixels:
-            image = ImageView(self._scanned, estimate_scale(self._inputs.image, self._scanned), model.bundle["image"])
+            image = ImageView(self._scanned, estimate_scale(self._inputs.image, self._scanned), shared.bundle["image"])
             yield 30_000
             if self._scanned.any():
                 yield from image.load(
@@ -106,8 +105,8 @@ class ClassFreeSegmenter:
         rank[order] = np.arange(len(order))
         yield len(order)
         beside = rank[around[:, min(4, around.shape[1] - 1)]]
-        view, added = yield from fitting.fit_phases(self._read, order, beside, model.registry, presumed)
-        if model.given_offset is None:
+        view, added = yield from fitting.fit_phases(self._read, order, beside, shared.registry, presumed)
+        if shared.given_offset is None:
             yield from fitting.fit_offset(view, image.picture, yx, order)
         yield from fitting.name_phases(
             view,
@@ -117,7 +116,7 @@ class ClassFreeSegmenter:
             around,
             self._read,
             self._total,
-            model.registry,
+            shared.registry,
             range(len(view.ids)),
             afresh,
         )
@@ -134,8 +133,7 @@ class ClassFreeSegmenter:
 
     def finish(self) -> None:
         if self._view:
-            self._model.registry.settle(self._view.ids, self._added)
-            self._model.settled_offset = self._view.offset
+            self._shared.settle(self._view.ids, self._added, self._view.offset)
 
     def sweep(self) -> Work:
         """Pool every point and vote at every pixel."""
@@ -181,7 +179,7 @@ class ClassFreeSegmenter:
 
     def _judge(self, view: PhaseView, image: ImageView, points: np.ndarray) -> Work:
         """Give points their own beliefs. One that no phase explains founds a phase at once."""
-        counts, known, registry = tempered(self._read(points)), len(view.ids), self._model.registry
+        counts, known, registry = tempered(self._read(points)), len(view.ids), self._shared.registry
         view.believe(points, counts)
         while (row := first_new(counts, view.raw.phases[points, 0], view.found.phases)) is not None:
             self._stale = True
@@ -207,7 +205,7 @@ class ClassFreeSegmenter:
         seen = graph.nearest.points, graph.yx, view.offset, image.picture, image.scale.spread, view.table
         evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
         features = image.features.take(pixels, axis=0), image.features.take(evidence.ends, axis=0)
-        return evidence.phases, self._model.bundle["vote"](*evidence[:4], *features)[0]
+        return evidence.phases, self._shared.bundle["vote"](*evidence[:4], *features)[0]
 
     def _pool(self, points: np.ndarray) -> np.ndarray:
         """Let points hear the points around them; returns those whose belief changed."""

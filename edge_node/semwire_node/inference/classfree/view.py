@@ -7,8 +7,9 @@ import numpy as np
 from semwire_node.arrays import Work, grown, slices
 from semwire_node.inference.bundle import Block
 from semwire_node.inference.classfree.evidence import TOP, Beliefs, beliefs_of
-from semwire_node.inference.classfree.greys import GreyTable, grey_table, positions
-from semwire_node.inference.classfree.picture import Picture, Scale
+from semwire_node.inference.classfree.greys import GreyTable, grey_table
+from semwire_node.inference.greyscale import GreyImage, Scale
+from semwire_node.inference.inputs import positions
 from semwire_node.phases.discovery import Found
 
 _SLICE_PIXELS = 4096
@@ -17,7 +18,7 @@ _SLICE_PIXELS = 4096
 class ImageView:
     def __init__(self, scanned: np.ndarray, scale: Scale, block: Block) -> None:
         self.scale = scale
-        self.picture = Picture.empty(scanned)
+        self.picture = GreyImage.empty(scanned)
         self.features = np.zeros((scanned.size, block.output_shapes[0][1]), np.float32)
         self._block = block
 
@@ -57,7 +58,7 @@ class PhaseView:
         for held in (self.raw, self.pooled):
             held.phases[points], held.chances[points] = beliefs
 
-    def tabulate(self, picture: Picture, yx: np.ndarray, points: np.ndarray, beside: np.ndarray) -> None:
+    def tabulate(self, picture: GreyImage, yx: np.ndarray, points: np.ndarray, beside: np.ndarray) -> None:
         """Relate grey to phase from these points and the points `beside` them."""
         at = positions(yx[points], self.offset, picture.scanned.shape)
         seen, labels = picture.scanned[at], self.raw.phases[:, 0]

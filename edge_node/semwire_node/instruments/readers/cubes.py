@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from skimage.transform import resize_local_mean
 
-from semwire.checks import check_channels
-from semwire.messages import Channels
+from semwire.wire.checks import check_channels
+from semwire.wire.messages import Channels
 from semwire_node.instruments.specimen import Specimen
 
 _BAND_VALUES = 1 << 23

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from semwire.messages import Channels, EnergyAxis
+from semwire.wire.messages import Channels, EnergyAxis
 from semwire_node.instruments.readers.cubes import Cube, cube_specimen
 from semwire_node.instruments.readers.windows import element_in
 from semwire_node.instruments.specimen import Specimen

@@ -9,14 +9,14 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from semwire import library as saved
-from semwire.checks import check_channels, check_name
+from semwire.client import library as saved
 from semwire.errors import InputError
-from semwire.messages import Channels
+from semwire.wire.checks import check_channels, check_name
+from semwire.wire.messages import Channels
+from semwire_node.chemistry.xray import mass_fractions
 from semwire_node.instruments.readers import read
 from semwire_node.instruments.readers.tables import read_table
 from semwire_node.instruments.readers.vendor import SPECTRUM_SUFFIXES
-from semwire_node.materials.xray import mass_fractions
 from semwire_node.phases.library import Entry, Library, starter_entries
 from semwire_node.settings import Settings
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from semwire.messages import Channels, EnergyAxis
-from semwire_node.instruments.photons import Acquisition, simulated_eds
+from semwire.wire.messages import Channels, EnergyAxis
+from semwire_node.chemistry.minerals import RESIN, mineral, minerals
+from semwire_node.instruments.photons import EdsSettings, simulated_eds
 from semwire_node.instruments.readers.cubes import Cube, wire_image
 from semwire_node.instruments.specimen import Measure, Specimen
-from semwire_node.materials.minerals import RESIN, mineral, minerals
 
 
 def read_npz(path: Path) -> Specimen:
@@ -19,7 +19,7 @@ def read_npz(path: Path) -> Specimen:
 
 
 def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> Specimen:
-    acquisition = Acquisition(spill=0.0)  # stored labels come from pixels much larger than the beam's reach
+    eds = EdsSettings(spill=0.0)  # stored labels come from pixels much larger than the beam's reach
     if "image" not in arrays or not ({"cube", "channels"} <= set(arrays) or {"labels", "classes"} <= set(arrays)):
         raise ValueError(
             f"a map needs image, with cube and channels or with labels and classes; it has {', '.join(arrays)}"
@@ -39,8 +39,8 @@ def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> S
         measure: Measure = Cube(arrays["cube"], image.shape[:2])
     else:
         assert labels is not None
-        channels, beam_kv = acquisition.axis, acquisition.beam_kv
-        measure = _simulate(labels, classes, arrays.get("mask"), acquisition, notes)
+        channels, beam_kv = eds.axis, eds.beam_kv
+        measure = _simulate(labels, classes, arrays.get("mask"), eds, notes)
     pixel_um = float(arrays.get("pixel_um", 0.0))
     return Specimen(name, wire_image(image), channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes))
 
@@ -66,7 +66,7 @@ def _simulate(
     labels: np.ndarray,
     classes: tuple[str, ...],
     mask: np.ndarray | None,
-    acquisition: Acquisition,
+    eds: EdsSettings,
     notes: list[str],
 ) -> Measure:
     """Spectra from the labels' formulas. Classes that have no formula become unlabelled in `labels`."""
@@ -74,7 +74,7 @@ def _simulate(
     lacking = (labels >= 0) & ~np.isin(labels, known)
     if lacking.sum() == (labels >= 0).sum():
         raise ValueError("it has no spectra, and none of its classes is a mineral whose formula is known")
-    notes.append(f"the spectra are simulated from the labels, {acquisition.counts:g} counts each")
+    notes.append(f"the spectra are simulated from the labels, {eds.counts:g} counts each")
     for index, pixels in zip(*np.unique(labels[lacking], return_counts=True), strict=True):
         share = 100 * pixels / (labels >= 0).sum()
         notes.append(f"no formula for {classes[index]} ({share:.3g}% of labelled pixels); it is left out of scores")
@@ -85,4 +85,4 @@ def _simulate(
     if mask is not None:
         phases[~mask.astype(bool)] = len(known)
     formulas = [mineral(name).formula for name in (*(classes[i] for i in known), RESIN)]
-    return simulated_eds(phases, formulas, acquisition)
+    return simulated_eds(phases, formulas, eds)

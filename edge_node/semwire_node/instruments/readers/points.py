@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from semwire.checks import check_channels
-from semwire.messages import Channels
+from semwire.wire.checks import check_channels
+from semwire.wire.messages import Channels
 from semwire_node.instruments.readers import images
 from semwire_node.instruments.readers.npz import energy_axis
 from semwire_node.instruments.readers.tables import Table, heading, read_table

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from semwire.messages import EnergyAxis
+from semwire.wire.messages import EnergyAxis
 from semwire_node.instruments.readers.cubes import Cube, cube_specimen, wire_image
 from semwire_node.instruments.readers.images import UM_PER_UNIT
 from semwire_node.instruments.specimen import Specimen

@@ -8,11 +8,11 @@ import numpy as np
 import semwire
 from semwire.errors import InputError
 from semwire_node.inference.inputs import unit_image
-from semwire_node.inference.untrained import CHANNELS
+from semwire_node.instruments.stereo.ground import Ground, fit_plane
 from semwire_node.instruments.stereo.matching import Matches, match
+from semwire_node.instruments.stereo.model import CHANNELS
+from semwire_node.instruments.stereo.occupancy import pack_tile
 from semwire_node.instruments.stereo.pairs import Pair
-from semwire_node.stages.ground import Ground, fit_plane
-from semwire_node.stages.occupancy import pack_tile
 
 _POINT_STEP = 4
 MOST_DISPARITIES = 1024

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from semwire_node.instruments.stereo.ground import Calibration
 from semwire_node.instruments.stereo.pairs import Pair
-from semwire_node.stages.ground import Calibration
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,33 @@
+"""Putting an engine together from its routes and its kinds of target."""
+
+from semwire_node.engine.engine import Engine
+from semwire_node.engine.host import Host
+from semwire_node.engine.provenance import ModelSource
+from semwire_node.engine.schedule import Room
+from semwire_node.engine.target import TargetKind
+from semwire_node.fields.target import FieldKind
+from semwire_node.inference.bundle import Bundle
+from semwire_node.phases.library import Library
+from semwire_node.routes import ROUTES, Service
+from semwire_node.sampling.sampler import Gain, shipped_gain
+from semwire_node.stages.pipeline import Pipeline
+from semwire_node.strips.target import StripKind
+
+
+def build_engine(
+    bundle: Bundle,
+    library: Library | None = None,
+    *,
+    gain: Gain | None = None,
+    pipeline: Pipeline | None = None,
+    host: Host | None = None,
+    room: Room | None = None,
+) -> Engine:
+    """With no `host` it stores nothing, and runs its jobs at once."""
+    host = host or Host()
+    kinds: dict[str, TargetKind] = {
+        "field": FieldKind(gain or shipped_gain(), pipeline or Pipeline()),
+        "strip": StripKind(),
+    }
+    handlers = {kind: route.handler for kind, route in ROUTES.items() if not isinstance(route.handler, Service)}
+    return Engine(ModelSource(bundle, library, host.store), handlers, kinds, host, room or Room())

@@ -1,0 +1,1 @@
+"""Scores, baselines and trials: how far maps agree with reference labels."""

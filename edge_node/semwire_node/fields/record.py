@@ -1,0 +1,124 @@
+"""What is always in memory of a field, and is stored with every commit that changes it."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from semwire.wire.messages import Estimate, OpenField
+from semwire_node.engine.target import Progress
+
+
+class FieldState(enum.StrEnum):
+    OPEN = "open"
+    CLOSING = "closing"
+    """Its input has ended, and its last map is being made."""
+    CLOSED = "closed"
+    REBUILDING = "rebuilding"
+    """It was closed, but its stored map is damaged and is being made again."""
+    FAILED = "failed"
+    DELETED = "deleted"
+
+    @property
+    def on_the_wire(self) -> str:
+        return _WIRE_NAMES.get(self, self.value)
+
+
+_WIRE_NAMES = {FieldState.CLOSING: "open", FieldState.REBUILDING: "closed"}
+NEXT_STATES = {
+    FieldState.OPEN: {FieldState.CLOSING, FieldState.FAILED, FieldState.DELETED},
+    FieldState.CLOSING: {FieldState.CLOSED, FieldState.FAILED, FieldState.DELETED},
+    FieldState.CLOSED: {FieldState.REBUILDING, FieldState.FAILED, FieldState.DELETED},
+    FieldState.REBUILDING: {FieldState.CLOSED, FieldState.FAILED, FieldState.DELETED},
+    FieldState.FAILED: {FieldState.DELETED},
+    FieldState.DELETED: set(),
+}
+
+
+@dataclass(frozen=True)
+class MapFacts:
+    """These go with one version of the model's map."""
+
+    progress: Progress = field(default_factory=Progress)
+    offset: tuple[int, int] = (0, 0)
+    class_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class AuditFacts:
+    estimate: Estimate | None = None
+    pairs: tuple[tuple[int, int, int], ...] = ()
+    pixels: int = 0
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """An overlay is what stages made of the model's map. It is shown for as long as that map stands."""
+
+    base_revision: int
+    relabelled: bool = False
+    class_ids: tuple[int, ...] = ()
+    """Those that it may hold besides the model's map's."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class FieldRecord:
+    opening: OpenField
+    received: Progress
+    shown: MapFacts
+    state: FieldState = FieldState.OPEN
+    error: str | None = None
+    revision: int = 1
+    whole_revision: int = 1
+    """Whoever holds a revision from before this one gets the whole map."""
+    base_revision: int = 1
+    """When the model's map, with its merges, last changed."""
+    image_channels: int = 0
+    measured_bytes: int = 0
+    """What the points' data take in memory."""
+    audit: AuditFacts = AuditFacts()
+    stages: tuple[dict[str, Any], ...] = ()
+    repeats: dict[str, str] = field(default_factory=dict)
+    """The identities of the other fields that the stages name."""
+    overlay: Overlay | None = None
+    classes_digest: int | None = None
+    links: dict[int, int] | None = None
+    """With `classes_digest`: how its classes looked, and which were merged, at `revision`. None if not known."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the map lacks some of the input."""
+        if self.state is FieldState.OPEN:
+            return self.shown.progress.writes < self.received.writes
+        return self.state in (FieldState.CLOSING, FieldState.REBUILDING)
+
+    @property
+    def current_overlay(self) -> Overlay | None:
+        return self.overlay if self.overlay and self.overlay.base_revision == self.base_revision else None
+
+    @property
+    def shows_overlay(self) -> bool:
+        overlay = self.current_overlay
+        return overlay is not None and overlay.error is None
+
+    @property
+    def is_refining(self) -> bool:
+        return bool(self.stages) and self.current_overlay is None
+
+    @property
+    def class_ids(self) -> tuple[int, ...]:
+        return self.shown.class_ids + (self.overlay.class_ids if self.overlay else ())
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "FieldRecord":
+        shown = saved["shown"]
+        audit = saved["audit"]
+        parts: dict[str, Any] = {
+            "opening": OpenField(**saved["opening"]),
+            "received": Progress(**saved["received"]),
+            "shown": MapFacts(**shown | {"progress": Progress(**shown["progress"])}),
+            "state": FieldState(saved["state"]),
+            "audit": AuditFacts(**audit | {"estimate": audit["estimate"] and Estimate(**audit["estimate"])}),
+            "overlay": saved["overlay"] and Overlay(**saved["overlay"]),
+        }
+        return cls(**saved | parts)

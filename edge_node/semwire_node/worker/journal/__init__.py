@@ -1,0 +1,1 @@
+"""The worker's data folder: one SQLite file, a reserve of disk space, and a mark of how far the file had come."""

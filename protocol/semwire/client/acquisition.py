@@ -1,0 +1,114 @@
+"""The adaptive loop. It asks for the next batch before it measures this one, so the beam never waits."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from semwire.client.session import Session
+from semwire.errors import InputError
+from semwire.wire.messages import Estimate, Suggest, Suggestions
+
+
+@dataclass(frozen=True)
+class StopRule:
+    """The loop ends at the first of these that is met."""
+
+    budget: float | int | None
+    """A float is a share of the field's pixels, an int a number of points."""
+    time_s: float | None
+    error: float | None
+    """Met when the upper end of the estimate's 95% interval is no more than this."""
+
+    def __post_init__(self) -> None:
+        if self.budget is None and self.time_s is None and self.error is None:
+            raise InputError("bad_value", "the loop would never stop; give a budget, a time_s or a target_error")
+        if self.budget is not None and not (
+            0 < self.budget <= 1 if isinstance(self.budget, float) else self.budget > 0
+        ):
+            raise InputError("bad_value", f"budget is {self.budget}; give a share like 0.03 or a count like 5000")
+        if self.error is not None and not 0 < self.error < 1:
+            raise InputError("bad_value", f"target_error is {self.error}; give a share, like 0.05")
+
+    def points(self, pixels: int) -> int:
+        return max(1, round(self.budget * pixels)) if isinstance(self.budget, float) else self.budget or pixels
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    points: int
+    grid_points: int
+    """How many of them came from a plain grid because the worker was slow or away."""
+    seconds: float
+    stopped_by: str
+    """`budget`, `time`, `error`, or `exhausted` if no pixel was left."""
+    estimate: Estimate | None
+
+
+def short_path(yx: np.ndarray) -> np.ndarray:
+    """The positions in an order of short beam travel: bands swept left and right in turn."""
+    if len(yx) < 3:
+        return yx
+    height, width = np.ptp(yx, axis=0) + 1
+    band = (yx[:, 0] - yx[:, 0].min()) // max(1.0, math.sqrt(3 * int(height) * int(width) / len(yx)))
+    return yx[np.lexsort((np.where(band % 2, -yx[:, 1], yx[:, 1]), band))]
+
+
+def _finer_grids(shape: tuple[int, int]) -> Iterator[tuple[int, int]]:
+    """Every pixel once, in an order that is an even grid wherever it is cut off."""
+    bits = (max(shape) - 1).bit_length()
+    for start in range(0, 4**bits, 4096):
+        index = np.arange(start, min(start + 4096, 4**bits))
+        y = x = np.zeros_like(index)
+        for bit in range(bits):
+            low, high = index >> 2 * bit & 1, index >> 2 * bit + 1 & 1
+            y, x = y << 1 | low, x << 1 | low ^ high
+        yx = np.stack([y, x], axis=1)
+        yield from map(tuple, yx[(yx < shape).all(axis=1)].tolist())
+
+
+def acquire(
+    session: Session,
+    query: Callable[[int], Suggest],
+    send: Callable[[np.ndarray, ArrayLike], object],
+    measure: Callable[[np.ndarray], ArrayLike],
+    free: np.ndarray,
+    stop: StopRule,
+    batch: int,
+    patience_s: float,
+    travel: bool,
+) -> Acquisition:
+    """`free` marks the pixels that may be measured; `send` clears those it is given."""
+    started, budget, grid = time.perf_counter(), stop.points(free.size), _finer_grids((free.shape[0], free.shape[1]))
+    points, grid_points, estimate, stopped_by = 0, 0, None, "budget"
+    session.ask_ahead(query(min(batch, budget)))
+    wait_s = max(patience_s, 1.0)  # the first answer has the whole image to look at
+    while points < budget:
+        if stop.time_s is not None and time.perf_counter() - started >= stop.time_s:
+            stopped_by = "time"
+            break
+        count = min(batch, budget - points)
+        answer: Suggestions | None = session.collect(wait_s)
+        wait_s = patience_s if answer else 0.0
+        if answer:
+            estimate, yx = answer.estimate, answer.yx[free[answer.yx[:, 0], answer.yx[:, 1]]][:count]
+            if stop.error is not None and estimate and estimate.high <= stop.error:
+                stopped_by = "error"
+                break
+            if points + len(yx) < budget:
+                session.ask_ahead(query(min(batch, budget - points - len(yx))))
+        else:
+            fresh = (position for position in grid if free[position])
+            yx = np.array([position for _, position in zip(range(count), fresh, strict=False)], np.int32)
+            grid_points += len(yx)
+        if len(yx):
+            yx = short_path(yx) if travel else yx
+            send(yx, measure(yx.copy()))
+            points += len(yx)
+        elif not answer or not len(answer.yx):
+            stopped_by = "exhausted"
+            break
+    return Acquisition(points, grid_points, time.perf_counter() - started, stopped_by, estimate)

@@ -1,0 +1,1 @@
+"""Maps and bands as a reader holds them."""
