@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TRACER := $(if $(filter Linux,$(shell uname)),strace:strace)
 
 .PHONY: demo test check models programs
 
@@ -31,10 +32,10 @@ protocol/examples/node/node_modules: protocol/examples/node/package.json | progr
 	cd protocol/examples/node && npm install --silent --no-audit --no-fund --no-package-lock
 	touch $@
 
-# The system tests drive a real browser and a Node.js client.
+# The system tests drive a real browser and a Node.js client, and on Linux watch the worker's system calls.
 programs:
 	@missing=""; \
-	for pair in chromium:chromium chromedriver:chromium-driver node:nodejs npm:npm openssl:openssl; do \
+	for pair in chromium:chromium chromedriver:chromium-driver node:nodejs npm:npm openssl:openssl $(TRACER); do \
 		command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; \
 	done; \
 	if [ -n "$$missing" ]; then \

@@ -21,7 +21,7 @@ from semwire_node.stages.topology import borders
 from semwire_node.worker.process import spawn_worker
 from tests.edge_node.test_strips import LOG, whole
 from tests.system.browser import chromium, drawn, wait
-from tests.system.test_overnight import kill, serve  # noqa: F401
+from tests.system.processes import kill
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -44,7 +44,7 @@ def save(folder, **parts):
     return str(folder)
 
 
-def test_a_kill_in_mid_strip_costs_the_camera_and_a_subscriber_nothing(serve):  # noqa: F811
+def test_a_kill_in_mid_strip_costs_the_camera_and_a_subscriber_nothing(serve):
     spawned = serve("--model=timber")
     with semwire.connect(spawned.endpoint) as worker, worker.subscribe() as updates:
         run = worker.start_run("log", pixel_um=500, channels=["height"], kind="values")

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import urllib.request
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -13,8 +12,8 @@ import pytest
 import semwire
 from semwire_node.cli import main
 from semwire_node.instruments import sem
-from semwire_node.worker.process import spawn_worker
 from tests.edge_node.test_class_free import COUNTS, ROCK, YX
+from tests.system.processes import kill
 from tests.system.test_wire import until
 
 RNG = np.random.default_rng(0)
@@ -22,25 +21,6 @@ RNG = np.random.default_rng(0)
 
 def measure(yx):
     return ROCK.measure(yx, RNG)
-
-
-@pytest.fixture
-def serve(tmp_path):
-    """Starts workers one after another, on one port and one journal."""
-    with ExitStack() as stack:
-        workers = []
-
-        def start(*options):
-            again = [f"--endpoint={workers[0].endpoint}"] if workers else []
-            workers.append(stack.enter_context(spawn_worker(f"--data-dir={tmp_path / 'data'}", *again, *options)))
-            return workers[-1]
-
-        yield start
-
-
-def kill(spawned):
-    spawned.process.kill()
-    spawned.process.wait()
 
 
 def test_the_loop_goes_on_with_a_grid_while_the_worker_is_dead_and_loses_nothing(serve, tmp_path):

@@ -59,15 +59,15 @@ def test_input_larger_than_a_message_arrives_whole(endpoint):
         assert field.result().points == 30 * len(YX)
 
 
-def test_a_refusal_from_the_worker_is_raised_once_and_the_field_goes_on(endpoint):
-    with semwire.connect(endpoint) as worker:
+def test_a_refusal_from_the_worker_is_raised_once_and_the_field_goes_on(endpoint, tmp_path):
+    with semwire.connect(endpoint, spool_dir=tmp_path) as worker:
         field = sem.open_field(worker, SPECIMEN, "refused")
         field.add_tile((0, 0), np.zeros((4, 4, 3), np.uint8))
         with pytest.raises(semwire.InputError, match="3 channels"):
             field.result()
         field.add_points(YX, COUNTS)
         assert field.result().points == len(YX)
-    with pytest.raises(semwire.InputError, match="3 channels"), semwire.connect(endpoint) as worker:
+    with pytest.raises(semwire.InputError, match="3 channels"), semwire.connect(endpoint, spool_dir=tmp_path) as worker:
         sem.open_field(worker, SPECIMEN, "refused at exit").add_tile((0, 0), np.zeros((4, 4, 3), np.uint8))
 
 

@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
-from semwire.errors import InputError
+from semwire.errors import InputError, WorkerError
 from semwire.wire.codec import encode
 from semwire.wire.messages import Answer, Refusal, Reply
 from semwire_node.engine.jobs import Job
@@ -127,7 +128,8 @@ class EngineLoop:
         self._next_chores_s = now_s + _CHORES_S
         if idle and now_s >= self._next_expiry_s:
             self._next_expiry_s = now_s + _EXPIRY_ROUND_S
-            dispatcher.sequencer.writers.expire()
+            with suppress(WorkerError):
+                dispatcher.sequencer.writers.expire()
         dispatcher.sequencer.save(everything=idle)
         dispatcher.park_idle()
         self._metrics.update(dispatcher, len(self._inbox))

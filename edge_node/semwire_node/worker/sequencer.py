@@ -165,7 +165,9 @@ class WriteSequencer:
                 return Refusal(earlier.code, earlier.message, write.seq)
             return self._engine.recover(write) if is_recovering else self._engine.apply(write)
         except Exception as error:
-            return refusal(error, write)
+            reply = refusal(error, write)
+        # This refusal is final, and that code would have the client offer the write for ever.
+        return replace(reply, code="internal") if reply.code == "journal_failed" else reply
 
     def _try_to_save(self) -> WorkerError | None:
         try:

@@ -223,6 +223,8 @@ class Session:
 
     def _wait(self, done: Callable[[], bool], what: str, timeout_s: float | None = None) -> None:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
+        if self._obstacle:  # refusals of the last attempt may still be queued, and say nothing of the next
+            self._poll(lambda: False, 0)
         self._obstacle_is_news = False
         if not self._poll(lambda: done() or self._obstacle_is_news, timeout_s):
             raise self.link.timeout(what, timeout_s)

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from semwire.errors import InputError, WorkerError
 from semwire_node.worker.journal.schema import FORMAT_VERSION, SCHEMA
@@ -48,8 +49,20 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def read(db: sqlite3.Connection, query: str, *values: object) -> Iterator[Any]:
+    try:
+        yield from db.execute(query, values)
+    except sqlite3.Error as error:
+        raise unreadable(error) from None
+
+
+def unreadable(error: Exception) -> WorkerError:
+    return WorkerError("journal_failed", f"the worker cannot read its journal ({error}); check its disk")
+
+
 def is_damage(error: sqlite3.Error) -> bool:
-    return _code(error) & 0xFF == sqlite3.SQLITE_CORRUPT
+    """Text that cannot be decoded, which has no code, is damage too."""
+    return _code(error) & 0xFF in (0, sqlite3.SQLITE_CORRUPT)
 
 
 def write_failure(error: sqlite3.Error) -> WorkerError:

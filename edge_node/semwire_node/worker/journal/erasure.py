@@ -10,6 +10,12 @@ from semwire_node.worker.journal.reserve import DiskReserve
 _PAGES_A_STEP = 4
 _FEWEST_STEPS = 16
 _MOST_STEPS = 200_000
+# Each large table with its key. Input may have come for the next holder of the name, but none of its results are stored.
+_BULK = (
+    ("log", "id", " AND id <= :row"),
+    ("spans", "run, field, type, stop, id", " AND id <= :row"),
+    ("snapshots", "rowid", ""),
+)
 
 
 class Erasure(NamedTuple):
@@ -31,27 +37,28 @@ class Eraser:
         self._reserve = reserve
         self._page_bytes = page_bytes
 
-    def erase_contents(self, erasure: Erasure) -> None:
-        tables = [
-            ("log", "id", " AND id <= :row"),
-            ("spans", "run, field, type, stop, id", " AND id <= :row"),
-            ("snapshots", "rowid", ""),
-        ]
-        if erasure.field is None:
-            tables.append(("fields", "rowid", ""))
-        for table, key, guard in tables:
+    def erase_bulk(self, erasure: Erasure) -> None:
+        """Before the commit. It spares the rows that a restart would apply again."""
+        (applied,) = self._db.execute("SELECT applied FROM meta").fetchone()
+        values = erasure._asdict() | {"row": min(erasure.row, applied)}
+        for table, key, guard in _BULK:
             chosen = f"SELECT {key} FROM {table} WHERE {erasure.where}{guard} LIMIT :count"
             while True:
                 count = self._step_size()
-                deleted = self._db.execute(
-                    f"DELETE FROM {table} WHERE ({key}) IN ({chosen})", erasure._asdict() | {"count": count}
+                deletion = self._db.execute(
+                    f"DELETE FROM {table} WHERE ({key}) IN ({chosen})", values | {"count": count}
                 )
-                if deleted.rowcount < count:
+                if deletion.rowcount < count:
                     break
+        if self._steps_that_fit() < _MOST_STEPS:  # the commit may need the room
+            self.give_back_space()
 
-    def erase_record(self, erasure: Erasure) -> None:
-        table = "runs" if erasure.field is None else "fields"
-        self._db.execute(f"DELETE FROM {table} WHERE {erasure.where}", erasure._asdict())
+    def erase_rest(self, erasure: Erasure) -> None:
+        """Within the commit."""
+        for table, _, guard in _BULK:
+            self._db.execute(f"DELETE FROM {table} WHERE {erasure.where}{guard}", erasure._asdict())
+        for table in ("fields", "runs") if erasure.field is None else ("fields",):
+            self._db.execute(f"DELETE FROM {table} WHERE {erasure.where}", erasure._asdict())
 
     def give_back_space(self) -> None:
         with suppress(sqlite3.Error):  # the pages are free for new data in any case

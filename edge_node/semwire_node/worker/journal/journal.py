@@ -9,7 +9,6 @@ Invariants:
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from semwire.wire.messages import FieldWrite, Write
 from semwire_node.engine.host import Address, W
 from semwire_node.engine.unsaved import EngineState
 from semwire_node.routes import ROUTES, Retention
-from semwire_node.worker.journal.database import connect, is_damage, transaction, write_failure
+from semwire_node.worker.journal.database import connect, is_damage, read, transaction, unreadable, write_failure
 from semwire_node.worker.journal.erasure import Eraser
 from semwire_node.worker.journal.high_water import HighWaterMark, Mark
 from semwire_node.worker.journal.log import LogEntry, WriteLog
@@ -92,19 +91,19 @@ class Journal:
 
     def engine_state(self) -> EngineState:
         """The runs and targets, in the order in which they were made."""
-        runs, targets = (self._db.execute(f"SELECT * FROM {table} ORDER BY rowid") for table in ("runs", "fields"))
-        return EngineState(runs.fetchall(), targets.fetchall())
+        runs, targets = (list(read(self._db, f"SELECT * FROM {table} ORDER BY rowid")) for table in ("runs", "fields"))
+        return EngineState(runs, targets)
 
     def writers(self) -> list[tuple[str, bytes]]:
-        return self._db.execute("SELECT * FROM writers").fetchall()
+        return list(read(self._db, "SELECT * FROM writers"))
 
     def writer(self, client: str) -> bytes | None:
-        found = self._db.execute("SELECT state FROM writers WHERE client = ?", (client,)).fetchone()
-        return found[0] if found else None
+        found = list(read(self._db, "SELECT state FROM writers WHERE client = ?", client))
+        return found[0][0] if found else None
 
     def reply(self, client: str, seq: int) -> bytes | None:
-        found = self._db.execute("SELECT reply FROM replies WHERE client = ? AND seq = ?", (client, seq)).fetchone()
-        return found[0] if found else None
+        found = list(read(self._db, "SELECT reply FROM replies WHERE client = ? AND seq = ?", client, seq))
+        return found[0][0] if found else None
 
     # What the engine asks of a store.
 
@@ -130,12 +129,12 @@ class Journal:
         if self.log.erased_until(address):
             return []
         query = f"SELECT part, data FROM snapshots WHERE run = ? AND field = ? AND {condition}"
-        for may_salvage in (True, False):
-            with suppress(sqlite3.DatabaseError):
-                return self._db.execute(query, (*address, *values)).fetchall()
-            if may_salvage:
-                self._salvage()
-        return []
+        try:
+            return self._db.execute(query, (*address, *values)).fetchall()
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise unreadable(error) from None
+        return list(read(self._db, query, *address, *values)) if self._salvage() else []
 
     def _salvage(self) -> bool:
         self._has_salvaged = True
@@ -148,10 +147,10 @@ class Journal:
     def _store(self, engine: EngineState, writers: WriterState, entries: list[LogEntry]) -> list[int]:
         db = self._db
         for erasure in self.log.erasures.values():
-            self._eraser.erase_contents(erasure)
+            self._eraser.erase_bulk(erasure)
         with transaction(db):
             for erasure in self.log.erasures.values():
-                self._eraser.erase_record(erasure)
+                self._eraser.erase_rest(erasure)
             self.log.delete_spent(engine.expired)
             # Updating in place keeps the order in which runs and targets were made.
             db.executemany(

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
-from semwire.errors import WorkerError
 from semwire.wire import limits
 from semwire.wire.codec import Malformed, decode_request
 from semwire.wire.messages import FieldWrite, Write
 from semwire_node.engine.host import Address, W
 from semwire_node.packing import compress
 from semwire_node.routes import ROUTES, Retention
+from semwire_node.worker.journal.database import read, unreadable
 from semwire_node.worker.journal.erasure import Erasure
 
 _RAW_TYPES = {kind.__name__ for kind, route in ROUTES.items() if route.retention is Retention.BY_POSITION}
@@ -36,6 +36,7 @@ class WriteLog:
         """Those that the next commit carries out."""
         self._db = db
         self._dropped: set[int] = set()
+        self._dropped_spans: list[tuple[str, str, str, int, int]] = []
         self._recent: dict[int, Write] = {}
         self._recent_sizes: deque[tuple[int, int]] = deque()
         self._recent_bytes = 0
@@ -51,6 +52,10 @@ class WriteLog:
         if not (accepted and route.is_input):
             self._dropped.add(row)
             self._recent.pop(row, None)
+            if route.covers and isinstance(write, FieldWrite):
+                self._dropped_spans.append(
+                    (write.run, write.field, type(write).__name__, route.covers(write).stop, row)
+                )
         if accepted and route.retention is Retention.ERASES:
             field = write.field if isinstance(write, FieldWrite) else None
             self.erasures[write.run, field] = Erasure(write.run, field, row)
@@ -63,6 +68,9 @@ class WriteLog:
     def delete_spent(self, expired: list[tuple[str, str, str, int]]) -> None:
         """Within a transaction."""
         self._db.executemany("DELETE FROM log WHERE id = ?", [(row,) for row in self._dropped])
+        self._db.executemany(
+            "DELETE FROM spans WHERE run = ? AND field = ? AND type = ? AND stop = ? AND id = ?", self._dropped_spans
+        )
         chosen = "FROM spans WHERE run = ? AND field = ? AND type = ? AND stop <= ?"
         self._db.executemany(f"DELETE FROM log WHERE id IN (SELECT id {chosen})", expired)
         self._db.executemany(f"DELETE {chosen}", expired)
@@ -84,6 +92,7 @@ class WriteLog:
 
     def committed(self, rows: list[int], entries: list[LogEntry]) -> None:
         self._dropped = set()
+        self._dropped_spans = []
         self.erasures = {}
         # A strip that keeps up reads its lines back at once.
         for row, entry in zip(rows, entries, strict=True):
@@ -97,7 +106,7 @@ class WriteLog:
             self._recent_bytes -= size
 
     def unapplied(self) -> list[tuple[int, Write]]:
-        rows = self._read("SELECT id, type, frame FROM log WHERE id > ? ORDER BY id", self.applied)
+        rows = read(self._db, "SELECT id, type, frame FROM log WHERE id > ? ORDER BY id", self.applied)
         return [(row, _decode(frame, kind)) for row, kind, frame in rows]
 
     def frames(self, address: Address, after: int, most_bytes: int, only: str | None) -> list[tuple[int, bytes]]:
@@ -120,12 +129,12 @@ class WriteLog:
         bounds = positions.start, positions.stop + limits.WRITE_LINES, positions.stop
         writes = []
         for (row,) in list(
-            self._read(query, *address, kind.__name__, *bounds, self.erased_until(address), self.applied)
+            read(self._db, query, *address, kind.__name__, *bounds, self.erased_until(address), self.applied)
         ):
             if row in self._recent:
                 writes.append(self._recent[row])
             elif row not in self._dropped:
-                stored = self._read("SELECT frame FROM log WHERE id = ?", row)
+                stored = read(self._db, "SELECT frame FROM log WHERE id = ?", row)
                 writes += [_decode(frame, kind.__name__) for (frame,) in stored]
         return cast(list[W], writes)
 
@@ -137,7 +146,7 @@ class WriteLog:
             "AND type = coalesce(?, type) ORDER BY id"
         )
         page = []
-        for row, kind, frame in self._read(query, *address, max(after, self.erased_until(address)), until, only):
+        for row, kind, frame in read(self._db, query, *address, max(after, self.erased_until(address)), until, only):
             if row not in self._dropped:
                 page.append((row, kind, frame))
                 most_bytes -= len(frame)
@@ -145,19 +154,9 @@ class WriteLog:
                     break
         return page
 
-    def _read(self, query: str, *values: object) -> Iterator[tuple]:
-        try:
-            yield from self._db.execute(query, values)
-        except sqlite3.Error as error:
-            raise _unreadable(error) from None
-
 
 def _decode(stored: bytes, kind: str) -> Write:
     try:
         return cast(Write, decode_request(stored if kind in _RAW_TYPES else zlib.decompress(stored)))
     except (zlib.error, Malformed) as error:
-        raise _unreadable(error) from None
-
-
-def _unreadable(error: Exception) -> WorkerError:
-    return WorkerError("journal_failed", f"stored input cannot be read ({error}); check the worker's disk")
+        raise unreadable(error) from None
