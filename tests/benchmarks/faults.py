@@ -2,8 +2,8 @@
 
 import multiprocessing
 import tempfile
-import threading
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,11 +15,15 @@ import semwire
 from semwire.wire import messages as m
 from semwire.wire.codec import Malformed, decode_reply, decode_request, encode
 from semwire_node.arrays import slices
+from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments import sem
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
 from semwire_node.worker.process import spawn_worker
+from tests.benchmarks.kills import kill_trial
 from tests.benchmarks.report import timed
+from tests.edge_node.mutation import mutation_trial
+from tests.edge_node.state_machine import run_machine
 from tests.protocol.vectors import EXAMPLES
 
 
@@ -44,42 +48,47 @@ def start_run(worker, specimen, name="run"):
     return worker.start_run(name, pixel_um=3, channels=specimen.channels, beam_kv=25)
 
 
-def kill_trial(kills):
-    """Acquire fields while the worker is killed. Returns the fields, and how many differ from a calm run's."""
-    specimen, rng, done = simulate(31, (200, 200)), np.random.default_rng(0), threading.Event()
-    batches = batches_of(specimen, 0.06, 20)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        spawned = stack.enter_context(spawn_worker(f"--data-dir={folder}"))
-        options = f"--data-dir={folder}", f"--endpoint={spawned.endpoint}"
-
-        def keep_killing(victim):
-            for _ in range(kills):
-                time.sleep(rng.uniform(0.2, 2.0))
-                victim.process.kill()
-                victim.process.wait()
-                victim = stack.enter_context(spawn_worker(*options))
-            done.set()
-
-        with semwire.connect(spawned.endpoint, timeout_s=120) as worker:
-            run, results = start_run(worker, specimen), []
-            killer = threading.Thread(target=keep_killing, args=(spawned,))
-            killer.start()
-            while not done.is_set():
-                results.append(send(run, f"F{len(results)}", specimen, batches, 0.004).close())
-            killer.join()
-            stored, calm, wrong = sum(entry.spectrum for entry in run.phases()), start_run(worker, specimen, "calm"), 0
-            for index, ours in enumerate(results):
-                theirs = send(calm, f"F{index}", specimen, batches).close()
-                pairs = len(np.unique(ours.labels.astype(int) << 16 | theirs.labels))
-                same = pairs == len(np.unique(ours.labels)) == len(np.unique(theirs.labels))
-                wrong += not (same and ours.points == theirs.points and (ours.confidence == theirs.confidence).all())
-    counted = (stored == len(results) * sum(counts.sum(axis=0) for _, counts in batches)).all()
-    return len(results), wrong + (not counted)
-
-
 def kills(report, data):
-    fields, wrong = kill_trial(100)
-    report.target("100 kills: fields whose input or map differs", wrong, "<=", 0, "", f"of {fields} fields")
+    counts = kill_trial(1000, 4)
+    detail = ", ".join(f"{counts[key]} {key}" for key in ("kills", "runs", "fields", "strips"))
+    report.target("results that differ from an undisturbed run's", counts["wrong"], "<=", 0, "", detail)
+
+
+def histories(report, data):
+    seen = Counter()
+    for seed in range(200):
+        with tempfile.TemporaryDirectory() as folder:
+            seen += run_machine(Bundle(("timber", "class-free")[seed % 2]), Path(folder), seed, 300)
+    report.figure("200 random histories of 300 steps equal the model", str(dict(seen)))
+
+
+def mutations(report, data):
+    outcomes = Counter()
+    for seed in range(20):
+        with tempfile.TemporaryDirectory() as folder:
+            outcomes += mutation_trial(Bundle(("timber", "class-free")[seed % 2]), Path(folder), seed, 50_000)
+    report.figure(
+        f"{outcomes.total():,} mutated requests: no crash, and no refusal changed anything", str(dict(outcomes))
+    )
+
+
+def many_fields(report, data):
+    """Each field has spectra of its own, so that the model goes on renaming phases as in a real run."""
+    specimens, rng = [simulate(seed, (48, 48)) for seed in range(20)], np.random.default_rng(0)
+    seconds, memory_mb = [], []
+    with spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
+        run = start_run(worker, specimens[0])
+        for count in range(3600):
+            specimen = specimens[count % len(specimens)]
+            yx = pattern("random", specimen.shape, 0.05, rng)
+            batches = [(yx, specimen.measure(yx, rng))]
+            seconds.append(timed(lambda *args: send(*args).close(), run, f"F{count}", specimen, batches)[0])
+            memory_mb.append(psutil.Process(spawned.process.pid).memory_info().rss / 1e6)
+    early, late = np.s_[200:600], np.s_[-400:]
+    for what, values, unit in (("time", 1000 * np.array(seconds), "ms"), ("memory", np.array(memory_mb), "MB")):
+        detail = f"{values[early].mean():.0f} {unit}, then {values[late].mean():.0f} {unit}"
+        ratio = values[late].mean() / values[early].mean()
+        report.target(f"{what} at fields 3,200 to 3,600 against 200 to 600", ratio, "<=", 1.1, "x", detail)
 
 
 def long_night(report, data):
@@ -163,7 +172,7 @@ def crowd(report, data):
                 took_s, result = timed(lambda run=run: send(run, "A1", specimen, batches).close())
                 seconds[watched].append(took_s)
                 assert not watched or finished.get(timeout=60) == ({int(result.labels.sum(dtype=int))}, 5)
-            stored = sum(file.stat().st_size for file in Path(folder).iterdir())
+            stored = sum(file.stat().st_size for file in Path(folder).glob("journal*"))
     alone_s, watched_s = np.median(seconds[False]), np.median(seconds[True])
     report.target(
         "20 subscribers, 5 stalled: ingest slows by",
@@ -177,4 +186,4 @@ def crowd(report, data):
     report.target("journal on disk, image and map included", stored / result.points, "<=", 1000, " bytes a spectrum")
 
 
-PARTS = (kills, long_night, flood, crowd)
+PARTS = (kills, histories, mutations, many_fields, long_night, flood, crowd)

@@ -38,9 +38,9 @@ def watching(endpoint):
 
 
 def wait_for(seen, points):
-    deadline = time.monotonic() + 300
+    deadline = time.perf_counter() + 300
     while not seen or seen[-1][1] < points:
-        assert time.monotonic() < deadline
+        assert time.perf_counter() < deadline
         time.sleep(0.001)
     return seen[-1][0]
 

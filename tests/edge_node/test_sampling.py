@@ -1,4 +1,6 @@
+import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from semwire_node.evaluation.trials import OURS, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import Recipe, simulate
+from semwire_node.sampling.sampler import Priorities
 from tests.edge_node.test_class_free import ROCK
 
 RNG = np.random.default_rng
@@ -90,3 +93,19 @@ def test_a_short_path_visits_the_same_points_in_far_less_travel():
     ordered = short_path(yx)
     assert sorted(ordered.tolist()) == sorted(yx.tolist())
     assert np.hypot(*np.diff(ordered, axis=0).T).sum() < np.hypot(*np.diff(yx, axis=0).T).sum() / 6
+
+
+@pytest.mark.parametrize("offsets", [((0, 0), (5, 0)), ((0, -6), (4, 6)), ((6, 6), (-6, -6))])
+def test_no_suggestion_lies_outside_the_field_while_the_offset_changes(default_bundle, offsets):
+    field = LocalField(build_engine(default_bundle), replace(ROCK, image=ROCK.image[:40, :50]))
+    field.measure(field.suggest(30), RNG(0))
+    field.suggest(1)
+    live = field.live
+    for offset in offsets:
+        moved = SimpleNamespace(graph=live.segmenter.graph, offset=offset, own_label=live.segmenter.own_label)
+        slices = live.sampler.update_gains(
+            moved, live.map.changed_blocks(-1), Priorities(99, {}, frozenset()), None, 30
+        )
+        for _ in itertools.chain(slices, [0]):
+            yx = live.sampler.suggest(2000, 0.1, 0.0, 0.0)
+            assert len(yx) > 1000 and ((yx >= 0) & (yx < (40, 50))).all()

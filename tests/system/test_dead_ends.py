@@ -32,9 +32,9 @@ def damage_page(journal, part, whole):
     journal.write_bytes(content)
 
 
-@pytest.mark.parametrize(("part", "whole"), [("map", False), ("map", "overflow"), ("map", "leaf"), ("refined", False)])
+@pytest.mark.parametrize(("part", "whole"), [("map", False), ("map", "overflow"), ("map", "leaf"), ("found", False)])
 def test_a_field_with_a_damaged_snapshot_is_rebuilt_from_its_input(serve, tmp_path, part, whole):
-    options = ["--model=demo", *(["--stage=split"] if part == "refined" else [])]
+    options = ["--model=demo", *(["--stage=split"] if part == "found" else [])]
     spawned = serve(*options)
     with semwire.connect(spawned.endpoint) as worker:
         run = sem.start_run(worker, ROCK, "run")

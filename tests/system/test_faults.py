@@ -9,15 +9,17 @@ import pytest
 import semwire
 from semwire_node.instruments import sem
 from semwire_node.worker.process import spawn_worker
-from tests.benchmarks.faults import flood_trial, kill_trial
+from tests.benchmarks.faults import flood_trial
+from tests.benchmarks.kills import kill_trial
 from tests.edge_node.test_class_free import COUNTS, ROCK, YX
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="sets limits on another process")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="forks, or sets limits on another process")
 
 
+@linux_only
 def test_random_kills_change_nothing():
-    fields, wrong = kill_trial(4)
-    assert fields > 0 and wrong == 0
+    counts = kill_trial(12, 2)
+    assert counts["kills"] == 12 and counts["strips"] > 0 and counts["wrong"] == 0
 
 
 def test_a_flood_of_malformed_messages_changes_nothing():

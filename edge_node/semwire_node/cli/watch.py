@@ -20,7 +20,7 @@ def run(args: Namespace) -> None:
     with reach_worker(args) as worker:
         print(f"watching {args.folder}", flush=True)
         while not stopping.wait(_POLL_S):
-            for path in folder.finished(time.monotonic()):
+            for path in folder.finished(time.perf_counter()):
                 if stopping.is_set():
                     break
                 try:

@@ -115,7 +115,10 @@ class PhaseRegistry:
         # How well the best-matched phases fit shows how well the library suits this detector.
         fits = [record.apart.min() for record in self._records if record.apart is not None and record.read_from]
         limit = float(np.clip(2.5 * np.percentile(fits or [0], 25), _TIGHT, _LOOSE))
-        self.phases = {key: self._name(phase, self._records[key], limit) for key, phase in self.phases.items()}
+        for key, phase in self.phases.items():
+            named = self._name(phase, self._records[key], limit)
+            if named != phase:  # closed fields hold on to their phases, and can share those that stay the same
+                self.phases[key] = named
 
     def _name(self, phase: Phase, record: _Record, limit: float) -> Phase:
         if record.composition is None or record.apart is None:
