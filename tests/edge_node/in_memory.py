@@ -30,7 +30,7 @@ class Rig(Dispatcher):
     def deliver(self, peer, *requests):
         """As one batch, with no computing."""
         self.engine.set_time(self.now_s)
-        self.handle([Arrival(peer, request, encode(request)) for request in requests])
+        self.handle([Arrival.of(peer, request, encode(request)) for request in requests])
         return [reply for _, reply in self.take_replies()]
 
 

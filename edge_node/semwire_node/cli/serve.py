@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from semwire_node.cli.signals import stop_on_signals
 from semwire_node.engine.host import Host
 from semwire_node.engine.schedule import Room
 from semwire_node.inference.bundle import Bundle
-from semwire_node.instruments.readers.libraries import read_library
+from semwire_node.phases.library import Library
 from semwire_node.stages.pipeline import Pipeline
 from semwire_node.warmup import warm_up
 from semwire_node.worker.config import WorkerConfig
@@ -35,10 +36,11 @@ _BASE_MB = 400
 
 
 def run(args: Namespace) -> None:
+    gc.freeze()  # spares the rest of the start from searching all that was imported
     config = WorkerConfig.load(args.config, vars(args))
     log_as_json(config.log_level)
     bundle = Bundle(config.model, config.device, config.threads)
-    library = read_library(config.library)
+    library = _read_library(config.library) if config.library else None
     pipeline = Pipeline.of(bundle, config.stages, config.device)
     room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
     keyring = Keyring(config.keys_dir) if config.keys_dir else None
@@ -63,6 +65,12 @@ def run(args: Namespace) -> None:
         )
         server.serve(dispatcher, bundle)
     log.info("stopped")
+
+
+def _read_library(paths: Sequence[Path]) -> Library | None:
+    from semwire_node.instruments.readers.libraries import read_library  # most workers start without the readers
+
+    return read_library(paths)
 
 
 def _compile(bundle: Bundle, pipeline: Pipeline) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from semwire.wire.messages import Change, FieldWrite, Rows, StartRun
+from semwire.wire.messages import Change, Rows, StartRun
 from semwire_node.engine.class_table import ClassTable
 from semwire_node.engine.host import Host
 from semwire_node.inference.model import Model
@@ -130,8 +130,8 @@ class Target(Protocol):
     def check(self, request: Any) -> Admission:
         """Raise if a write or a query must be refused. It changes nothing."""
 
-    def apply(self, event: FieldWrite | Notice) -> tuple[str, ...]:
-        """Record a checked write or heed a notice. Returns any notes for the sender."""
+    def apply(self, event: Any) -> tuple[str, ...]:
+        """Record a write as `check` admitted it, or heed a `Notice`. Returns any notes for the sender."""
 
     def advance(self, budget: int) -> TargetStatus:
         """Work until about `budget` is spent or a revision is published. With 0, only look. It never raises."""

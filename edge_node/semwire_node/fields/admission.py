@@ -1,8 +1,7 @@
 """Which input a field takes, and how much memory it then needs."""
 
 from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from semwire.errors import InputError
 from semwire.wire import checks
@@ -16,13 +15,22 @@ _USUAL_POINTS = 0.12
 _USUAL_SPECTRUM_BYTES = 1000
 
 
+class Intake(NamedTuple):
+    """An intake is a checked write, with what it adds to its field."""
+
+    write: FieldWrite
+    points: int = 0
+    measured_bytes: int = 0
+    image_channels: int = 0
+
+
 def check_open(record: FieldRecord) -> None:
     if record.state is not FieldState.OPEN:
         raise InputError("field_closed", f"field {record.opening.field} is closed; open a new field for more input")
 
 
-def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> FieldWrite:
-    """The write as it is to be recorded. Raises if it must be refused."""
+def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> Intake:
+    """Raises if the write must be refused."""
     if not isinstance(write, AddTile | AddPoints | SetMask | CloseField):
         raise InputError("bad_value", f"{write.field} is a field, not a strip; it takes tiles and points")
     if not isinstance(write, CloseField):
@@ -33,48 +41,50 @@ def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> FieldWri
         channels = write.image[0, 0].size
         if record.image_channels not in (0, channels):
             raise InputError("bad_shape", f"tile has {channels} channels but earlier tiles had {record.image_channels}")
-    elif isinstance(write, SetMask):
+        return Intake(write, image_channels=channels)
+    if isinstance(write, AddPoints):
+        write = tidied(write, scope.start, record.opening)
+        return Intake(write, len(write.yx), stored_bytes(write.data))
+    if isinstance(write, SetMask):
         checks.check_mask(record.opening, write.bits)
-    return tidied(write, scope.start, record.opening)
+    return Intake(write)
 
 
-def tidied(write: FieldWrite, start: StartRun, opening: OpenField) -> FieldWrite:
+def tidied(write: AddPoints, start: StartRun, opening: OpenField) -> AddPoints:
     """With points at whole pixels, and their data in the type that is stored."""
-    if not isinstance(write, AddPoints):
-        return write
     yx, data = checks.check_points(start, opening, write.yx, write.data)
-    return replace(write, yx=yx, data=data)
+    return AddPoints(write.client, write.seq, write.run, write.field, yx, data, more_points=write.more_points)
 
 
-def with_input(record: FieldRecord, write: FieldWrite) -> FieldRecord:
-    """The record once it has taken a checked write."""
-    received = record.received
-    points = received.points
-    tiles = received.tiles
-    image_channels = record.image_channels
-    measured_bytes = record.measured_bytes
-    if isinstance(write, AddTile):
-        tiles += 1
-        image_channels = write.image[0, 0].size
-    elif isinstance(write, AddPoints):
-        points += len(write.yx)
-        measured_bytes += stored_bytes(write.data)
+def with_input(record: FieldRecord, intake: Intake) -> FieldRecord:
+    write = intake.write
+    before = record.received
+    tiles = before.tiles + isinstance(write, AddTile)
+    reflects = before.reflects | {write.client: write.seq}
     return replace(
         record,
-        received=Progress(received.writes + 1, points, tiles, received.reflects | {write.client: write.seq}),
-        image_channels=image_channels,
-        measured_bytes=measured_bytes,
+        received=Progress(before.writes + 1, before.points + intake.points, tiles, reflects),
+        image_channels=intake.image_channels or record.image_channels,
+        measured_bytes=record.measured_bytes + intake.measured_bytes,
         state=FieldState.CLOSING if isinstance(write, CloseField) else record.state,
     )
 
 
-def memory_needed(record: FieldRecord, scope: RunScope, more_points: int = 0, more_bytes: int = 0) -> int:
-    """About the most that the field takes while it is in memory, with this much more input."""
+def memory_needed(record: FieldRecord, scope: RunScope, intake: Intake | None = None) -> int:
+    """About the most that the field takes while it is in memory, with this intake and the rest of its call."""
+    points = record.received.points
+    measured_bytes = record.measured_bytes
+    image_channels = record.image_channels
+    if intake and isinstance(intake.write, AddPoints):
+        coming = intake.points + max(0, intake.write.more_points)
+        points += coming
+        measured_bytes += intake.measured_bytes * coming // max(intake.points, 1)
+    elif intake:
+        image_channels = max(image_channels, intake.image_channels)
     pixels = record.opening.shape[0] * record.opening.shape[1]
     usual_points = int(_USUAL_POINTS * pixels)
     usual_bytes = usual_points * min(_USUAL_SPECTRUM_BYTES, 8 * len(scope.start.channels))
-    # The array of measurements is held twice while it grows.
-    measurements = 2 * max(record.measured_bytes + more_bytes, usual_bytes)
-    other_channels = np.float32().itemsize * pixels * max(0, record.image_channels - 1)
-    points = max(record.received.points + more_points, usual_points)
-    return scope.model.bytes_needed(pixels, points) + measurements + other_channels
+    # The array of measurements is held twice while it grows. The model allows for one float32 channel of the image.
+    measurements = 2 * max(measured_bytes, usual_bytes)
+    other_channels = 4 * pixels * max(0, image_channels - 1)
+    return scope.model.bytes_needed(pixels, max(points, usual_points)) + measurements + other_channels

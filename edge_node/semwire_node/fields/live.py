@@ -196,8 +196,11 @@ class LiveField:
 
     def _reload(self, stored: Iterator[FieldWrite]) -> Work:
         for write in stored:
-            self._record(tidied(write, self._scope.start, self._opening))
-            yield 1000 + (100 * len(write.yx) if isinstance(write, AddPoints) else 0)
+            if isinstance(write, AddPoints):
+                write = tidied(write, self._scope.start, self._opening)
+                yield 100 * len(write.yx)
+            self._record(write)
+            yield 1000
         for write in self._held or ():
             self._record(write)
         self._held = None

@@ -4,9 +4,8 @@ import zlib
 from dataclasses import replace
 from typing import Any
 
-from semwire.wire.messages import FieldWrite
 from semwire_node.engine.class_table import ClassTable
-from semwire_node.fields.admission import with_input
+from semwire_node.fields.admission import Intake, with_input
 from semwire_node.fields.record import NEXT_STATES, FieldRecord
 
 
@@ -22,9 +21,9 @@ class Publisher:
     def next_revision(self) -> int:
         return self.record.revision + 1
 
-    def receive(self, write: FieldWrite) -> None:
+    def receive(self, intake: Intake) -> None:
         """Input is no revision: peers see it once a map reflects it."""
-        self.record = with_input(self.record, write)
+        self.record = with_input(self.record, intake)
 
     def publish(self, *, new_labels: bool = False, whole: bool = False, skip: int = 0, **changes: Any) -> None:
         """Make these changes to the record, in a new revision.

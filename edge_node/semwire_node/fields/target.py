@@ -13,7 +13,7 @@ from typing import Any
 
 from semwire.errors import InputError, WorkerError
 from semwire.wire import checks
-from semwire.wire.messages import AddPoints, FieldWrite, GetInputs, GetResult, OpenField, Refine, Suggest
+from semwire.wire.messages import FieldWrite, GetInputs, GetResult, OpenField, Refine, Suggest
 from semwire_node.engine.host import Address
 from semwire_node.engine.parts import Parts
 from semwire_node.engine.target import (
@@ -36,7 +36,7 @@ from semwire_node.engine.target import (
     Update,
     Wake,
 )
-from semwire_node.fields.admission import check_open, checked, memory_needed, with_input
+from semwire_node.fields.admission import Intake, check_open, checked, memory_needed
 from semwire_node.fields.live import LiveField, Milestone
 from semwire_node.fields.publisher import Publisher
 from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
@@ -97,8 +97,9 @@ class FieldTarget:
                 return Admission(replace(request, stages=stages))
             case FieldWrite():
                 self._raise_failure()
-                write = checked(request, record, self._scope)
-                return Admission(write, self._memory_with(write) if record.state is FieldState.OPEN else 0)
+                intake = checked(request, record, self._scope)
+                is_open = record.state is FieldState.OPEN
+                return Admission(intake, memory_needed(record, self._scope, intake) if is_open else 0)
             case Suggest():
                 checks.check_suggest(request)
                 self._raise_failure()
@@ -112,15 +113,15 @@ class FieldTarget:
                 return Admission(request)
         raise InputError("bad_value", f"{self._address.field} is a field, not a strip; ask for its result")
 
-    def apply(self, event: FieldWrite | Notice) -> tuple[str, ...]:
+    def apply(self, event: Intake | Refine | Notice) -> tuple[str, ...]:
         match event:
             case Refine():
                 stages = event.stages or ()
                 repeats = find_repeats(stages, self._record.opening.shape, self._scope)
                 self._publish(stages=stages, repeats=repeats, overlay=None)
-            case FieldWrite() if self._record.state is FieldState.OPEN:
+            case Intake() if self._record.state is FieldState.OPEN:
                 self._publisher.receive(event)
-                self._guarded(self._pass_to_live, event)
+                self._guarded(self._pass_to_live, event.write)
             case Wake():
                 self._guarded(self._wake)
             case Park():
@@ -211,13 +212,6 @@ class FieldTarget:
         publisher = self._publisher
         live = self.live if self.live and self.live.is_shown else None
         return FieldView(self._record, self._scope, self._parts, live, publisher.classes, publisher.classes_revision)
-
-    def _memory_with(self, write: FieldWrite) -> int:
-        after = with_input(self._record, write)
-        if not (isinstance(write, AddPoints) and write.more_points > 0):
-            return memory_needed(after, self._scope)
-        bytes_a_point = (after.measured_bytes - self._record.measured_bytes) // max(len(write.yx), 1)
-        return memory_needed(after, self._scope, write.more_points, write.more_points * bytes_a_point)
 
     # Work.
 

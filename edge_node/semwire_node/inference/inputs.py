@@ -23,8 +23,7 @@ def stored_bytes(data: np.ndarray) -> int:
         return 8 * (data.size + len(data))
     size = 32 * len(data) + 2 * int(np.count_nonzero(data))
     # A count takes another byte for each 7 bits.
-    highest = int(data.max(initial=0))
-    for bits in range(7, highest.bit_length(), 7):
+    for bits in range(7, int(data.max(initial=0)).bit_length(), 7):
         size += int(np.count_nonzero(data >= 1 << bits))
     return size
 

@@ -1,5 +1,7 @@
 """A trained bundle, fitted to one run's channels, and its work on a field."""
 
+from functools import cached_property
+
 import numpy as np
 
 from semwire.errors import InputError
@@ -49,10 +51,15 @@ class TrainedModel(FixedClasses):
     def _is_coarse(self) -> bool:
         return bool(self.network.unet or self.network.relief_px or self.bundle.manifest.graph.graph_stride > 1)
 
+    @cached_property
+    def _cached_bytes(self) -> tuple[int, ...]:
+        """What the layers cache for a pixel, and for a point."""
+        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
+        return tuple(sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
+
     def bytes_needed(self, pixels: int, points: int) -> int:
         graph = self.bundle.manifest.graph
-        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
-        per_pixel, per_point = (sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
+        per_pixel, per_point = self._cached_bytes
         cells = pixels // graph.graph_stride**2
         logits = 4 * len(self.classes) * pixels // (self.network.unet.scale if self.network.unet else 1) ** 2
         numbering = 200 * points * self.takes_points

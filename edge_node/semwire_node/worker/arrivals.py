@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from semwire.errors import SemwireError
 from semwire.wire.messages import Query, Refusal, Request, Write
+from semwire_node.worker.journal.log import LogEntry
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +20,15 @@ class Arrival(NamedTuple):
     peer: bytes
     """Whatever the socket uses to address a connection."""
     request: Request
-    frame: bytes = b""
+    size_bytes: int = 0
     at_s: float = 0.0
+    entry: LogEntry | None = None
+    """Of a write."""
+
+    @classmethod
+    def of(cls, peer: bytes, request: Request, frame: bytes, at_s: float = 0.0) -> "Arrival":
+        """A write is compressed here, on the socket thread, while the engine thread computes."""
+        return cls(peer, request, len(frame), at_s, LogEntry.of(request, frame) if isinstance(request, Write) else None)
 
 
 class Inbox:
@@ -39,7 +47,7 @@ class Inbox:
         return len(self) < _INBOX_MESSAGES and self._put_bytes - self._done_bytes < _INBOX_BYTES
 
     def put(self, arrival: Arrival) -> None:
-        self._put_bytes += len(arrival.frame)
+        self._put_bytes += arrival.size_bytes
         self._queue.put(arrival)
 
     def wake(self) -> None:
@@ -53,7 +61,7 @@ class Inbox:
         return [entry for entry in entries if entry]
 
     def done(self, arrivals: list[Arrival]) -> None:
-        self._done_bytes += sum(len(arrival.frame) for arrival in arrivals)
+        self._done_bytes += sum(arrival.size_bytes for arrival in arrivals)
 
 
 def refusal(error: Exception, request: Request) -> Refusal:

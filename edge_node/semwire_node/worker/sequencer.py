@@ -19,15 +19,19 @@ from semwire_node.routes import ROUTES, Retention
 from semwire_node.worker.arrivals import Arrival, refusal
 from semwire_node.worker.gaps import GapWatch
 from semwire_node.worker.journal.journal import Journal
+from semwire_node.worker.journal.log import LogEntry
 from semwire_node.worker.writers import Writers
 
 log = logging.getLogger(__name__)
 
 # More revisions than a field can have published in the commits that a journal lost.
 _SKIPPED_REVISIONS = 1 << 24
+# How much input a restart may have to apply again. A row costs it as much as this many bytes, however small.
+_MOST_UNSAVED_BYTES = 4 << 20
+_ROW_BYTES = 8 << 10
 
-_Batch = dict[int, tuple[Write, bytes]]
-"""Writes with their frames, by their places among the arrivals."""
+_Batch = dict[int, LogEntry]
+"""Writes by their places among the arrivals."""
 
 
 class WriteSequencer:
@@ -35,14 +39,16 @@ class WriteSequencer:
         """Brings the engine to where the journal left off."""
         self.writers = Writers(journal, engine.runs)
         self.failure: WorkerError | None = None
-        """Why the last writes could not be stored."""
+        """Why the last commit failed. What it held goes with the next."""
         self.writes_lost = 0
         self._engine = engine
         self._journal = journal
         self._gaps = GapWatch()
         self._must_save = False
         self._has_unsaved_refusal = False
+        self._unsaved_bytes = 0
         self._recover()
+        self.save(everything=True)
 
     def take(self, arrivals: Sequence[Arrival]) -> list[Reply | None]:
         """Store and apply writes in one commit. Returns the reply to each, if any."""
@@ -101,14 +107,15 @@ class WriteSequencer:
         fresh: _Batch = {}
         last_seqs: dict[str, int] = {}
         second_tries: set[tuple[str, int]] = set()
-        for index, (peer, write, frame, _) in enumerate(arrivals):
-            assert isinstance(write, Write)
+        for index, arrival in enumerate(arrivals):
+            assert arrival.entry is not None
+            write = arrival.entry.write
             try:
                 check_name("client", write.client)
                 stored_seq = self.writers.last_seq(write.client)
                 last_seq = last_seqs.get(write.client, stored_seq)
                 if write.seq > last_seq + 1:
-                    is_fresh = self._gaps.shows_loss(peer, write)
+                    is_fresh = self._gaps.shows_loss(arrival.peer, write)
                 else:
                     self._gaps.note_in_order(write)
                     is_fresh = write.seq == last_seq + 1
@@ -120,7 +127,7 @@ class WriteSequencer:
                 replies[index] = refusal(error, write)
                 continue
             if is_fresh:
-                fresh[index] = write, frame
+                fresh[index] = arrival.entry
                 last_seqs[write.client] = max(last_seq, write.seq)
         return fresh
 
@@ -173,24 +180,31 @@ class WriteSequencer:
         try:
             self._commit([])
         except WorkerError as error:
-            # It goes with the next commit that succeeds.
             self._must_save = False
             self._engine.unsaved.postpone()
             return error
         return None
 
-    def _commit(self, writes: Sequence[tuple[Write, bytes]]) -> list[int]:
+    def _commit(self, writes: list[LogEntry]) -> list[int]:
+        """Input alone needs no state with it, for a restart can count it again, as long as there is little."""
+        self._unsaved_bytes += sum(_ROW_BYTES + len(entry.stored) for entry in writes)
+        is_input = bool(writes) and all(ROUTES[type(write)].is_input for write, _ in writes)
+        state = None
+        if not is_input or self.failure or self._unsaved_bytes > _MOST_UNSAVED_BYTES:
+            state = self._engine.unsaved.collect(), self.writers.collect()
         try:
-            rows = self._journal.commit(self._engine.unsaved.collect(), self.writers.collect(), writes)
+            rows = self._journal.commit(state, writes)
         except WorkerError as error:
             if not self.failure:
                 log.error("journal cannot be written", extra={"reason": error.message})
             self.failure = error
             raise
-        self._engine.roster.saved()
-        self.writers.saved()
-        self._must_save = False
-        self._has_unsaved_refusal = False
+        if state:
+            self._engine.roster.saved()
+            self.writers.saved()
+            self._must_save = False
+            self._has_unsaved_refusal = False
+            self._unsaved_bytes = 0
         return rows
 
 
@@ -198,9 +212,10 @@ def _leading_deletions(batch: _Batch) -> _Batch:
     """The deletions that no other write of their client comes before. A full disk takes those."""
     deletions: _Batch = {}
     blocked_clients = set()
-    for index, (write, frame) in batch.items():
+    for index, entry in batch.items():
+        write = entry.write
         if write.client not in blocked_clients and ROUTES[type(write)].retention is Retention.ERASES:
-            deletions[index] = write, frame
+            deletions[index] = entry
         else:
             blocked_clients.add(write.client)
     return deletions

@@ -171,7 +171,7 @@ class Server:
             self._subscriptions[peer] = request.ref, key
         elif isinstance(request, Unsubscribe):
             self._subscriptions.pop(peer, None)
-        self.inbox.put(Arrival(peer, request, frame, time.perf_counter()))
+        self.inbox.put(Arrival.of(peer, request, frame, time.perf_counter()))
 
     def _answer(self, peer: bytes, query: Request, read_only: bool) -> Reply:
         if isinstance(query, Ping):

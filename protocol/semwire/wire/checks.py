@@ -8,6 +8,8 @@ from semwire.errors import InputError
 from semwire.wire import limits
 from semwire.wire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest
 
+_FEW_POINTS = 16
+
 
 def check_name(what: str, name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= limits.NAME_CHARS or not name.isprintable():
@@ -103,6 +105,10 @@ def check_positions(field: OpenField, yx: np.ndarray) -> np.ndarray:
         raise InputError("bad_dtype", f"positions are {yx.dtype}; they must be numbers")
     _check_finite("positions", yx)
     pixels = np.floor(yx.astype(np.float64) + 0.5) if yx.dtype.kind == "f" else yx
+    # For a few points, plain Python is quicker than even one call of numpy.
+    height, width = field.shape
+    if len(pixels) <= _FEW_POINTS and all(0 <= y < height and 0 <= x < width for y, x in pixels.tolist()):
+        return pixels.astype(np.int32)
     outside = (pixels < 0) | (pixels >= field.shape)
     if outside.any():
         row = int(outside.any(axis=1).argmax())
@@ -132,7 +138,10 @@ def check_points(run: StartRun, field: OpenField, yx: np.ndarray, data: np.ndarr
     _check_finite(run.kind, data)
     if run.kind == "values":
         return pixels, data.astype(np.float32, copy=False)
-    low, high = 0 if data.dtype.kind == "u" else data.min(initial=0), int(data.max(initial=0))
+    if data.dtype == np.uint8:
+        return pixels, data
+    low = 0 if data.dtype.kind == "u" else data.min(initial=0)
+    high = int(data.max(initial=0))
     if low < 0 or high > limits.COUNT or (data.dtype.kind == "f" and (data != np.floor(data)).any()):
         raise InputError(
             "bad_value",

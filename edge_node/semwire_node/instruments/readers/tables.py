@@ -10,7 +10,6 @@ from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
-from openpyxl import load_workbook
 
 from semwire.errors import InputError
 
@@ -124,6 +123,8 @@ def _cell(value: object) -> str:
 
 def _readings(path: Path) -> Iterable[Iterable[list[str]]]:
     if path.suffix.lower() == ".xlsx":
+        from openpyxl import load_workbook  # its import takes a tenth of a second
+
         with closing(load_workbook(path, read_only=True, data_only=True)) as book:
             return [[[_cell(value) for value in row] for row in sheet.values] for sheet in book.worksheets]
     try:

@@ -8,11 +8,11 @@ Invariants:
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from semwire.wire.messages import FieldWrite, Write
+from semwire.wire.messages import FieldWrite
 from semwire_node.engine.host import Address, W
 from semwire_node.engine.unsaved import EngineState
 from semwire_node.routes import ROUTES, Retention
@@ -37,6 +37,9 @@ class WriterState:
     passed: list[tuple[str, int]] = field(default_factory=list)
     """A client's replies up to this write are deleted, unless they last."""
     forgotten: list[tuple[str]] = field(default_factory=list)
+
+
+State = tuple[EngineState, WriterState]
 
 
 class Journal:
@@ -68,23 +71,24 @@ class Journal:
         mark = self._high_water.at_start
         return mark if mark and mark.journal == self.identity and mark.row > self.log.last_row else None
 
-    def commit(self, engine: EngineState, writers: WriterState, writes: Sequence[tuple[Write, bytes]]) -> list[int]:
-        """Store the state so far, then new writes with their frames; returns their rows. All or nothing."""
-        entries = [LogEntry.of(*each) for each in writes]
+    def commit(self, state: State | None, entries: list[LogEntry]) -> list[int]:
+        """Store the state so far, if given, then new writes. Returns their rows. All or nothing."""
         only_erases = all(ROUTES[type(entry.write)].retention is Retention.ERASES for entry in entries)
         if not only_erases:
             self.reserve.check_room(sum(len(entry.stored) for entry in entries))
         elif entries or self.log.erasures:
             self.reserve.release_if_tight()
         try:
-            rows = self._store(engine, writers, entries)
+            rows = self._store(state, entries)
         except sqlite3.Error as error:
             if is_damage(error) and not self._has_salvaged and self._salvage():
-                return self.commit(engine, writers, writes)
+                return self.commit(state, entries)
             raise write_failure(error) from None
-        if self.log.erasures:
-            self._eraser.give_back_space()
-        self.log.committed(rows, entries)
+        if state:
+            if self.log.erasures:
+                self._eraser.give_back_space()
+            self.log.forget_spent()
+        self.log.keep_at_hand(rows, entries)
         if rows:
             self._high_water.raise_to(rows[-1], (entry.write for entry in entries))
         return rows
@@ -144,35 +148,40 @@ class Journal:
             return False
         return True
 
-    def _store(self, engine: EngineState, writers: WriterState, entries: list[LogEntry]) -> list[int]:
+    def _store(self, state: State | None, entries: list[LogEntry]) -> list[int]:
+        if state:
+            for erasure in self.log.erasures.values():
+                self._eraser.erase_bulk(erasure)
+        with transaction(self._db):
+            if state:
+                self._store_state(*state)
+            return [self.log.append(entry) for entry in entries]
+
+    def _store_state(self, engine: EngineState, writers: WriterState) -> None:
         db = self._db
         for erasure in self.log.erasures.values():
-            self._eraser.erase_bulk(erasure)
-        with transaction(db):
-            for erasure in self.log.erasures.values():
-                self._eraser.erase_rest(erasure)
-            self.log.delete_spent(engine.expired)
-            # Updating in place keeps the order in which runs and targets were made.
+            self._eraser.erase_rest(erasure)
+        self.log.delete_spent(engine.expired)
+        # Updating in place keeps the order in which runs and targets were made.
+        db.executemany(
+            "INSERT INTO runs VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET state = excluded.state", engine.runs
+        )
+        db.executemany(
+            "INSERT INTO fields VALUES (?, ?, ?) ON CONFLICT (run, field) DO UPDATE SET record = excluded.record",
+            engine.targets,
+        )
+        db.executemany("REPLACE INTO snapshots VALUES (?, ?, ?, ?)", engine.parts)
+        if writers.forgotten:
+            db.executemany("DELETE FROM writers WHERE client = ?", writers.forgotten)
+            db.executemany("DELETE FROM replies WHERE client = ?", writers.forgotten)
+        db.executemany(
+            "INSERT INTO writers VALUES (?, ?) ON CONFLICT (client) DO UPDATE SET state = excluded.state",
+            writers.records,
+        )
+        if writers.replies:
+            db.executemany("REPLACE INTO replies VALUES (?, ?, ?, ?)", writers.replies)
             db.executemany(
-                "INSERT INTO runs VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET state = excluded.state", engine.runs
+                "DELETE FROM replies INDEXED BY passing_replies WHERE client = ? AND seq <= ? AND NOT lasts",
+                writers.passed,
             )
-            db.executemany(
-                "INSERT INTO fields VALUES (?, ?, ?) ON CONFLICT (run, field) DO UPDATE SET record = excluded.record",
-                engine.targets,
-            )
-            db.executemany("REPLACE INTO snapshots VALUES (?, ?, ?, ?)", engine.parts)
-            if writers.forgotten:
-                db.executemany("DELETE FROM writers WHERE client = ?", writers.forgotten)
-                db.executemany("DELETE FROM replies WHERE client = ?", writers.forgotten)
-            db.executemany(
-                "INSERT INTO writers VALUES (?, ?) ON CONFLICT (client) DO UPDATE SET state = excluded.state",
-                writers.records,
-            )
-            if writers.replies:
-                db.executemany("REPLACE INTO replies VALUES (?, ?, ?, ?)", writers.replies)
-                db.executemany(
-                    "DELETE FROM replies INDEXED BY passing_replies WHERE client = ? AND seq <= ? AND NOT lasts",
-                    writers.passed,
-                )
-            db.execute("UPDATE meta SET applied = ?, model = ?", (self.log.applied, self.model))
-            return [self.log.append(entry) for entry in entries]
+        db.execute("UPDATE meta SET applied = ?, model = ?", (self.log.applied, self.model))

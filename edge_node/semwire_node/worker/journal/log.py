@@ -90,11 +90,14 @@ class WriteLog:
             )
         return row
 
-    def committed(self, rows: list[int], entries: list[LogEntry]) -> None:
+    def forget_spent(self) -> None:
+        """The transaction that deleted them is committed."""
         self._dropped = set()
         self._dropped_spans = []
         self.erasures = {}
-        # A strip that keeps up reads its lines back at once.
+
+    def keep_at_hand(self, rows: list[int], entries: list[LogEntry]) -> None:
+        """A strip that keeps up reads its lines back at once."""
         for row, entry in zip(rows, entries, strict=True):
             if ROUTES[type(entry.write)].covers:
                 self._recent[row] = entry.write
