@@ -27,8 +27,7 @@ class Arrival(NamedTuple):
 
     @classmethod
     def of(cls, peer: bytes, request: Request, frame: bytes, at_s: float = 0.0) -> "Arrival":
-        """A write is compressed here, on the socket thread, while the engine thread computes."""
-        return cls(peer, request, len(frame), at_s, LogEntry.of(request, frame) if isinstance(request, Write) else None)
+        return cls(peer, request, len(frame), at_s, LogEntry(request, frame) if isinstance(request, Write) else None)
 
 
 class Inbox:

@@ -56,7 +56,7 @@ class WriteSequencer:
         replies: dict[int, Reply] = {}
         fresh = self._choose_fresh(arrivals, replies)
         if fresh and (failure := self._store_and_apply(fresh, replies)):
-            replies |= {index: refusal(failure, write) for index, (write, _) in fresh.items()}
+            replies |= {index: refusal(failure, entry.write) for index, entry in fresh.items()}
             if deletions := _leading_deletions(fresh):
                 self._store_and_apply(deletions, replies)
         self.save()
@@ -137,8 +137,8 @@ class WriteSequencer:
         except WorkerError as error:
             return error
         self.failure = None
-        for row, (index, (write, _)) in zip(rows, batch.items(), strict=True):
-            replies[index] = self._apply(row, write)
+        for row, (index, entry) in zip(rows, batch.items(), strict=True):
+            replies[index] = self._apply(row, entry.write)
         return None
 
     def _earlier_reply(self, write: Write) -> Reply | None:
@@ -188,7 +188,7 @@ class WriteSequencer:
     def _commit(self, writes: list[LogEntry]) -> list[int]:
         """Input alone needs no state with it, for a restart can count it again, as long as there is little."""
         self._unsaved_bytes += sum(_ROW_BYTES + len(entry.stored) for entry in writes)
-        is_input = bool(writes) and all(ROUTES[type(write)].is_input for write, _ in writes)
+        is_input = bool(writes) and all(ROUTES[type(entry.write)].is_input for entry in writes)
         state = None
         if not is_input or self.failure or self._unsaved_bytes > _MOST_UNSAVED_BYTES:
             state = self._engine.unsaved.collect(), self.writers.collect()

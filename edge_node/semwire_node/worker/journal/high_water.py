@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgpack
+
 from semwire.wire.messages import Write
-from semwire_node.packing import pack, unpack
 
 _CLIENTS = 16
 
@@ -28,8 +29,13 @@ class HighWaterMark:
         self._journal = journal
         self._writers: dict[str, tuple[int, str]] = {}
         self.at_start: Mark | None = None
-        with suppress(OSError, zlib.error):
-            self.at_start = Mark(*unpack(self._path.read_bytes()))
+        with (
+            suppress(OSError, ValueError, TypeError, StopIteration, msgpack.UnpackException),
+            self._path.open("rb") as file,
+        ):
+            checksum, packed = next(msgpack.Unpacker(file))
+            if checksum == zlib.crc32(packed):
+                self.at_start = Mark(*msgpack.unpackb(packed))
         self._file = None
         with suppress(OSError):  # a full disk may have no room even for an empty file
             self._path.touch()
@@ -42,9 +48,10 @@ class HighWaterMark:
         while len(self._writers) > _CLIENTS:
             del self._writers[next(iter(self._writers))]
         if self._file:
+            packed = msgpack.packb((self._journal, row, self._writers))
             with suppress(OSError):
                 self._file.seek(0)
-                self._file.write(pack((self._journal, row, self._writers)))
+                self._file.write(msgpack.packb((zlib.crc32(packed), packed)))
 
     def close(self) -> None:
         if self._file:

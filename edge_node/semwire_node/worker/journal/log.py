@@ -4,7 +4,7 @@ import sqlite3
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import cast
 
 from semwire.wire import limits
 from semwire.wire.codec import Malformed, decode_request
@@ -16,17 +16,31 @@ from semwire_node.worker.journal.database import read, unreadable
 from semwire_node.worker.journal.erasure import Erasure
 
 _RAW_TYPES = {kind.__name__ for kind, route in ROUTES.items() if route.retention is Retention.BY_POSITION}
+_LARGE_FRAME_BYTES = 32 << 10
 _RECENT_BYTES = 48 << 20
 _PAGE_BYTES = 1 << 18
 
 
-class LogEntry(NamedTuple):
-    write: Write
-    stored: bytes
+class LogEntry:
+    """An entry is a write with the bytes that the log stores for it."""
 
-    @classmethod
-    def of(cls, write: Write, frame: bytes) -> "LogEntry":
-        return cls(write, frame if type(write).__name__ in _RAW_TYPES else compress(frame))
+    def __init__(self, write: Write, frame: bytes) -> None:
+        """A large frame is compressed here, by the socket thread, while the engine thread computes.
+
+        For a small one, that thread's wait for the GIL would take longer than the work.
+        """
+        self.write = write
+        self._frame = frame
+        self._stored: bytes | None = None
+        if type(write).__name__ in _RAW_TYPES:
+            self._stored = frame
+        elif len(frame) >= _LARGE_FRAME_BYTES:
+            self._stored = compress(frame)
+
+    @property
+    def stored(self) -> bytes:
+        self._stored = self._stored or compress(self._frame)
+        return self._stored
 
 
 class WriteLog:
