@@ -1,6 +1,6 @@
 """Clients that write fields, strips, stages and deletions while their workers are killed. All input is simulated.
 
-Each worker is a real process, forked from one that has its imports done, so that a restart takes a fraction of a second.
+Each worker is a real process, forked from one that has its imports done, so that a restart is quick.
 """
 
 import itertools

@@ -20,6 +20,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
 from semwire_node.warmup import warm_up
 from tests.benchmarks.report import timed
+from tests.edge_node.in_memory import live_part
 from tests.reference import joint_edges
 
 ADDRESS = ("bench", 0, "run", "field")
@@ -68,7 +69,7 @@ class Scene:
 
     def agreement(self, engine, pixels, labels):
         height, width = self.specimen.shape
-        ours = engine.run("run").member("field").target.live.map.labels[:height, :width].ravel()
+        ours = live_part(engine, "field").map.labels[:height, :width].ravel()
         return np.mean(ours[pixels] == labels.numpy())
 
 

@@ -7,6 +7,7 @@ from semwire.wire.codec import encode
 from semwire_node.assembly import build_engine
 from semwire_node.engine.host import Host
 from semwire_node.engine.target import Cursor
+from semwire_node.fields.target import GetLive
 from semwire_node.worker.arrivals import Arrival
 from semwire_node.worker.config import Limits
 from semwire_node.worker.dispatch import Dispatcher
@@ -60,8 +61,8 @@ def exchange(worker, peer, *requests):
             return replies
 
 
-def target_of(engine, name="A1", run="run"):
-    return engine.run(run).member(name).target
+def live_part(engine, name="A1", run="run"):
+    return engine.roster.ask(engine.run(run).member(name), GetLive())()
 
 
 def status_of(engine, name="A1", run="run"):

@@ -26,7 +26,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.library import Library, starter_entries
-from tests.edge_node.in_memory import follow, target_of
+from tests.edge_node.in_memory import follow, live_part
 
 RECIPE = Recipe(("Quartz", "Albite", "Biotite", "Calcite", "Pyrite"), (), grain_px=22, particles=True)
 ROCK = simulate(5, (160, 200), RECIPE)
@@ -113,7 +113,7 @@ def test_updates_stay_close_to_what_voting_everywhere_would_give(default_bundle)
     for rows in (order[:1100], *np.array_split(order[1100:], 20), order[:5]):
         engine.apply(AddPoints(*AT, YX[rows], COUNTS[rows]))
         before = current(engine)
-    sum(target_of(engine).live.segmenter.sweep())
+    sum(live_part(engine).segmenter.sweep())
     engine.apply(SetMask(*AT, np.packbits(np.ones(ROCK.shape, bool))))  # the next pass paints what the sweep made
     after = current(engine)
     assert np.mean(after.labels != before.labels) < 2e-4 and np.abs(after.confidence - before.confidence).mean() < 0.002

@@ -12,7 +12,7 @@ from semwire_node.evaluation.trials import OURS
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.simulator import Recipe, simulate
-from tests.edge_node.in_memory import shown, status_of, target_of
+from tests.edge_node.in_memory import live_part, shown, status_of
 
 AT = ("client", 1, "run", "A1")
 SPECIMEN = simulate(3, (64, 80))
@@ -110,7 +110,7 @@ def test_a_closed_field_takes_no_more_input(demo_bundle):
 
 def test_a_failure_stays_in_its_field(demo_bundle):
     engine = filled(demo_bundle)
-    target_of(engine).live.inputs.take_batch = lambda: 1 / 0
+    live_part(engine).inputs.take_batch = lambda: 1 / 0
     other = ("client", 1, "run", "B2")
     engine.apply(OpenField(*other, (8, 8)))
     engine.apply(AddTile(*other, (0, 0), SPECIMEN.image[:8, :8]))

@@ -13,7 +13,7 @@ from semwire.wire import messages as m
 from semwire.wire.codec import decode_request, encode
 from semwire_node.engine.schedule import Room
 from semwire_node.worker.journal.journal import Journal
-from tests.edge_node.in_memory import exchange, restarted, result, started, target_of
+from tests.edge_node.in_memory import exchange, live_part, restarted, result, started
 from tests.edge_node.test_class_free import COUNTS, ROCK, YX, same_partition
 
 
@@ -109,7 +109,7 @@ def test_an_abandoned_field_leaves_nothing_to_the_next(worker, default_bundle, t
 def test_a_failed_field_stays_failed_after_a_restart(worker):
     writes = acquisition(["A1"])
     exchange(worker, b"writer", *writes[:3])
-    target_of(worker.engine).live.inputs.take_batch = lambda: 1 / 0
+    live_part(worker.engine).inputs.take_batch = lambda: 1 / 0
     exchange(worker, b"writer", writes[3])
     worker = restarted(worker)
     refused, change = exchange(worker, b"writer", writes[4], m.Subscribe(1))

@@ -45,7 +45,7 @@ def test_a_request_with_no_route_is_an_error():
 
 
 @pytest.mark.parametrize("kind", [FieldTarget, StripTarget])
-def test_a_target_offers_the_protocol_and_nothing_else(kind):
+def test_a_live_partfers_the_protocol_and_nothing_else(kind):
     def public(each):
         return {name for name in vars(each) if not name.startswith("_")}
 

@@ -13,7 +13,7 @@ from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_fe
 from semwire_node.assembly import build_engine
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference.bundle import Bundle
-from tests.edge_node.in_memory import follow, target_of
+from tests.edge_node.in_memory import follow, live_part
 from tests.reference import joint_edges
 from tests.scenes import random_points, random_shape, random_window
 
@@ -57,7 +57,7 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
     shape, engine, mirror = random_shape(rng), build_engine(bundle), Mirror()
     engine.apply(StartRun(*ADDRESS[:3], 1.0, CHANNELS, kind))
     engine.apply(OpenField(*ADDRESS, shape))
-    field = target_of(engine, "field")
+    live = live_part(engine, "field")
     image, scanned, measured = np.zeros((*shape, image_channels)), np.zeros(shape, bool), {}
     for step in range(12):
         if step == 2 or rng.random() < 0.25:
@@ -85,7 +85,7 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
         nodes = joint_features(torch.tensor(3 * (image.reshape(-1, image_channels) - 0.5)), points)
         pixels = np.flatnonzero(scanned)
         expected = run_layers(layers, nodes, torch.tensor(edges), torch.tensor(lengths))[pixels]
-        np.testing.assert_allclose(field.live.segmenter.logits(pixels), expected, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(live.segmenter.logits(pixels), expected, atol=1e-4, rtol=0)
 
         result = follow(mirror, engine.run("run").member("field"))
         linked = np.isin(pixels, edges[1, edges[0] >= scanned.size])

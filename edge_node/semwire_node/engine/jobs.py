@@ -18,7 +18,8 @@ class Job(Generic[T]):
             self._value = self._compute()
         except Exception as error:
             self._error = error
-        self._compute, self.done = None, True
+        self._compute = None
+        self.done = True
 
     def result(self) -> T:
         if self._error:

@@ -93,6 +93,12 @@ class StageRun:
     def has_started(self) -> bool:
         return self._job is not None or self._error is not None
 
+    def is_for(self, record: FieldRecord) -> bool:
+        """Whether the field still wants these stages, on this map."""
+        own = self._record
+        same = (record.base_revision, record.stages, record.repeats) == (own.base_revision, own.stages, own.repeats)
+        return same and record.is_refining
+
     def can_go_on(self) -> bool:
         """Whether it can be started, or has ended."""
         if self._job:

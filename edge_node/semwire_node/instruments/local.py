@@ -18,7 +18,7 @@ from semwire.wire.messages import (
 from semwire_node.arrays import slices
 from semwire_node.engine.engine import Engine
 from semwire_node.fields.live import LiveField
-from semwire_node.fields.target import FieldTarget
+from semwire_node.fields.target import GetLive
 from semwire_node.instruments.specimen import Specimen
 
 
@@ -41,9 +41,7 @@ class LocalField:
     def live(self) -> LiveField:
         """The open field's sampler and segmenter, for those who train or measure them."""
         run, name = self._names
-        target = self._engine.run(run).member(name).target
-        assert isinstance(target, FieldTarget) and target.live
-        return target.live
+        return self._engine.roster.ask(self._engine.run(run).member(name), GetLive())()
 
     def measure(self, yx: np.ndarray, rng: np.random.Generator) -> None:
         self.yx = np.concatenate([self.yx, yx])

@@ -61,10 +61,17 @@ class Sampler:
         self.weights_seen: Mapping[int, float] = {}
         self.expected_error = 1.0
         """The map's own estimate, from its confidence."""
-        self._inputs, self._map, self._gain = inputs, published, gain
+        self._inputs = inputs
+        self._map = published
+        self._gain = gain
         self._picture = GreyImage.empty(np.zeros(inputs.shape, np.bool_))
-        self._scale, self._scaled_pixels, self._new_pixels, self._bright = Scale(0, 1, 1), 0, 0, 0.0
-        self._windows_seen = self._points_seen = self._points_at_full_update = 0
+        self._scale = Scale(0, 1, 1)
+        self._scaled_pixels = 0
+        self._new_pixels = 0
+        self._bright = 0.0
+        self._windows_seen = 0
+        self._points_seen = 0
+        self._points_at_full_update = 0
         self._setting: object = None
         self._seen = (-1, -1)
         self._offset = (0, 0)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from semwire.maps.defects import COLUMNS
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.manifest import DefectRule
 from semwire_node.stages.persistence import Landscape
@@ -13,6 +14,9 @@ from semwire_node.stages.run_lengths import RunLengths
 from semwire_node.stages.scene import Scene, majority
 from semwire_node.stages.stage import Stage
 from semwire_node.stages.tracking import Geometry, Tracker
+
+_ID = COLUMNS.index("id")
+_LABEL = COLUMNS.index("label")
 
 
 class ObjectStage(Stage):
@@ -25,16 +29,13 @@ class ObjectStage(Stage):
     def run(self, scene: Scene, bundle: Bundle | None) -> Scene:
         doubt = np.minimum(255 - scene.confidence, 127) * (scene.labels == 0)
         landscape = Landscape(np.where(scene.labels > 0, np.maximum(scene.confidence, 128), doubt) / np.float32(255))
-        regions, (height, width) = landscape.regions(self.lifetime - 0.5 / 255, 0.5), scene.labels.shape
-        geometry, rule = (
-            Geometry(width, False, scene.pixel_um / 1000, scene.pixel_um / 1000),
-            DefectRule(min_area_px=self.min_area_px),
-        )
-        table = Tracker().take(
-            0, RunLengths.of(regions, scene.confidence), np.zeros(height, np.uint8), True, geometry, rule
-        )
-        listed, ids = table[:, 1].astype(int), np.zeros(regions.max() + 1, np.int32)
-        ids[listed], table[:, 1] = table[:, 0], majority(regions, [scene.labels])[0][listed]
+        regions = landscape.regions(self.lifetime - 0.5 / 255, 0.5)
+        table = self._measure(regions, scene)
+        # The table's labels are still the regions' numbers.
+        listed = table[:, _LABEL].astype(int)
+        ids = np.zeros(regions.max() + 1, np.int32)
+        ids[listed] = table[:, _ID]
+        table[:, _LABEL] = majority(regions, [scene.labels])[0][listed]
         dropped = (scene.labels > 0) & (ids[regions] == 0)
         return replace(
             scene,
@@ -44,3 +45,11 @@ class ObjectStage(Stage):
             defects=table,
             diagram=landscape.diagram(),
         )
+
+    def _measure(self, regions: np.ndarray, scene: Scene) -> np.ndarray:
+        height, width = regions.shape
+        pixel_mm = scene.pixel_um / 1000
+        geometry = Geometry(width, False, pixel_mm, pixel_mm)
+        runs = RunLengths.of(regions, scene.confidence)
+        no_flags = np.zeros(height, np.uint8)
+        return Tracker().take(0, runs, no_flags, True, geometry, DefectRule(min_area_px=self.min_area_px))

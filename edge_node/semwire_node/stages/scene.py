@@ -54,7 +54,10 @@ def majority(regions: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, n
     pairs, votes = np.unique(
         [regions.astype(np.int64) << 16 | each.astype(np.uint16) for each in maps], return_counts=True
     )
-    order, count = np.argsort(votes, kind="stable"), regions.max() + 1
-    labels, most = np.zeros(count, np.int16), np.zeros(count)
-    labels[pairs[order] >> 16], most[pairs[order] >> 16] = pairs[order].astype(np.int16), votes[order]
+    # In rising order of votes, so that each region's commonest label is written last.
+    order = np.argsort(votes, kind="stable")
+    labels = np.zeros(regions.max() + 1, np.int16)
+    most = np.zeros(len(labels))
+    labels[pairs[order] >> 16] = pairs[order].astype(np.int16)
+    most[pairs[order] >> 16] = votes[order]
     return labels, most / np.maximum(np.bincount(pairs >> 16, votes), 1)

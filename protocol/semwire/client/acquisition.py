@@ -82,8 +82,13 @@ def acquire(
     travel: bool,
 ) -> Acquisition:
     """`free` marks the pixels that may be measured; `send` clears those it is given."""
-    started, budget, grid = time.perf_counter(), stop.points(free.size), _finer_grids((free.shape[0], free.shape[1]))
-    points, grid_points, estimate, stopped_by = 0, 0, None, "budget"
+    started = time.perf_counter()
+    budget = stop.points(free.size)
+    grid = _finer_grids((free.shape[0], free.shape[1]))
+    points = 0
+    grid_points = 0
+    estimate = None
+    stopped_by = "budget"
     session.ask_ahead(query(min(batch, budget)))
     wait_s = max(patience_s, 1.0)  # the first answer has the whole image to look at
     while points < budget:
@@ -94,7 +99,8 @@ def acquire(
         answer: Suggestions | None = session.collect(wait_s)
         wait_s = patience_s if answer else 0.0
         if answer:
-            estimate, yx = answer.estimate, answer.yx[free[answer.yx[:, 0], answer.yx[:, 1]]][:count]
+            estimate = answer.estimate
+            yx = answer.yx[free[answer.yx[:, 0], answer.yx[:, 1]]][:count]
             if stop.error is not None and estimate and estimate.high <= stop.error:
                 stopped_by = "error"
                 break

@@ -286,8 +286,7 @@ class Session:
             # A caller whose input was spooled has long moved on, and no longer has it.
             keep = reply.code in _WORTH_KEEPING or self._outbox.is_spooling
             if keep and not self._is_aside and reply.seq in self._measurements:
-                path = self._outbox.keep_refused(reply.seq)
-                error.add_note(f"the refused input is kept; instead of sending it again, run: semwire resend {path}")
+                error.add_note(self._keep_refused(reply.seq))
             self._errors.append(error)
         self._measurements.discard(reply.seq)
         self._outbox.settle(reply.seq)
@@ -297,6 +296,14 @@ class Session:
             # The first note of an answer that reports a loss says the same in words.
             for note in reply.notes[1:] if raises_loss else reply.notes:
                 warnings.warn(note, stacklevel=7)
+
+    def _keep_refused(self, seq: int) -> str:
+        """Returns what the user should know."""
+        try:
+            path = self._outbox.keep_refused(seq)
+        except OSError as error:
+            return f"the refused input could not be kept in a spool ({error})"
+        return f"the refused input is kept; instead of sending it again, run: semwire resend {path}"
 
     def _loss(self, lost: tuple[int, int]) -> WorkerError:
         first, last = lost

@@ -33,7 +33,8 @@ def _replay_pairs(
     worker: semwire.Worker, name: str, first: Pair, rest: list[Callable[[], Pair]], args: Namespace
 ) -> None:
     pairs: Iterable[Pair] = chain([first], (read() for read in rest))
-    run, objects = None, {}
+    run = None
+    objects = {}
     for pair in tqdm(pairs, total=1 + len(rest), unit=" pairs", disable=None, leave=False):
         try:
             shot = Shot.of(pair, args.disparities)

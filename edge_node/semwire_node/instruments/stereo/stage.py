@@ -15,6 +15,11 @@ from semwire_node.stages.persistence import Landscape
 from semwire_node.stages.scene import Scene
 from semwire_node.stages.stage import Stage
 
+# In camera heights. Ground that is seen from the side stretches further, and so is less flat.
+_LEAST_FROM_ABOVE = 0.012
+_MORE_FROM_THE_SIDE = 0.05
+_MOST_HEIGHT = 1.8
+
 
 class ObstacleStage(Stage, Calibration):
     """On a stereo camera's tile: what stands above the ground. Heights left out are shares of the camera's own."""
@@ -33,9 +38,11 @@ class ObstacleStage(Stage, Calibration):
         if scene.image.shape[2] < 3 or scene.image.shape[2] % 2 == 0 or len(scene.classes) < 2 or not any(self.plane):
             raise InputError("bad_value", "stage obstacles needs a stereo camera's tile, heights and plane")
         ground = Ground(self, self.plane)
-        least = self.least_height_m or ground.camera_height_m * (0.012 + 0.05 * ground.axes[0, 2] ** 2)
-        occupancy = Occupancy.of(ground, *unpack_tile(scene.image), self.most_height_m or 1.8 * ground.camera_height_m)
-        landscape = Landscape(np.sqrt(occupancy.heights_m / least))
+        sideways = ground.axes[0, 2] ** 2
+        least_m = self.least_height_m or ground.camera_height_m * (_LEAST_FROM_ABOVE + _MORE_FROM_THE_SIDE * sideways)
+        most_m = self.most_height_m or _MOST_HEIGHT * ground.camera_height_m
+        occupancy = Occupancy.of(ground, *unpack_tile(scene.image), most_m)
+        landscape = Landscape(np.sqrt(occupancy.heights_m / least_m))
         footprints = landscape.regions(self.lifetime, 1)
         regions, table = occupancy.objects(footprints, self.min_area_px)
         sure = np.append(0, 255 * table[:, COLUMNS.index("confidence")]).astype(np.uint8)
