@@ -212,3 +212,9 @@ def test_a_bundle_switches_its_own_stage_on():
     bundle = Bundle("timber")
     assert [stage["type"] for stage in Pipeline.of(bundle, None).on_close] == ["objects"]
     assert Pipeline.of(bundle, []).on_close == ()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -3.3e38])
+def test_a_landscape_that_is_not_finite_is_refused(value):
+    with pytest.raises(InputError, match="finite"):
+        Landscape(np.full((3, 3), value))

@@ -6,12 +6,17 @@ climbs to its peak. Only the passes between those basins are then sorted, and th
 
 import numpy as np
 
+from semwire.errors import InputError
 from semwire_node.arrays import inlined, kernel
 
 
 class Landscape:
     def __init__(self, values: np.ndarray) -> None:
-        self._values = values = np.ascontiguousarray(values, np.float32)
+        values = np.ascontiguousarray(values, np.float32)
+        # The kernels would climb out of the array on anything that does not compare above its padding.
+        if not (values.size and -1e38 < values.min() <= values.max() < 1e38):
+            raise InputError("not_finite", "a landscape must hold finite numbers; check the stage's settings")
+        self._values = values
         self._basins, self._peaks = _climb(np.pad(values, 1, constant_values=-3e38))
         pairs, levels = _passes(values, self._basins, len(self._peaks))
         order = _falling(levels)

@@ -10,7 +10,7 @@ from semwire_node.worker.journal.reserve import DiskReserve
 _PAGES_A_STEP = 4
 _FEWEST_STEPS = 16
 _MOST_STEPS = 200_000
-# Each large table with its key. Input may have come for the next holder of the name, but none of its results are stored.
+# Each large table with its key. The next holder of the name may have input stored already, but no results.
 _BULK = (
     ("log", "id", " AND id <= :row"),
     ("spans", "run, field, type, stop, id", " AND id <= :row"),
