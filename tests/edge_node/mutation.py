@@ -104,8 +104,10 @@ def mutant_of(request, rng):
     keys = [
         each.name for each in dataclasses.fields(request) if each.name not in ("client", "seq") or rng.random() < 0.1
     ]
+    # Another address is refused before any value is looked at, so it is changed less often.
+    odds = np.array([0.15 if key in ("run", "field", "identity") else 1 for key in keys])
     while keys:
-        changed = rng.choice(keys, rng.integers(1, 4))
+        changed = rng.choice(keys, rng.integers(1, 3), p=odds / odds.sum())
         try:
             return decode_request(
                 encode(dataclasses.replace(request, **{key: mutated(getattr(request, key), rng) for key in changed}))
@@ -151,8 +153,9 @@ def mutation_trial(bundle, folder, seed, count):
             return request
         return dataclasses.replace(request, client="c", seq=worker.sequencer.writers.last_seq("c") + 1)
 
+    is_emptied = False
     for index in range(count):
-        if index % 200 == 0:
+        if index % 200 == 0 or is_emptied:
             deletions = [m.DeleteRun("", 0, name) for name in worker.engine.runs]
             exchange(worker, b"peer", m.Unsubscribe(), m.Goodbye("c"))
             for write in (*deletions, *filling):
@@ -171,6 +174,7 @@ def mutation_trial(bundle, folder, seed, count):
         after = fingerprint(worker)
         assert not code or after == before, request
         before = after
+        is_emptied = not code and bool(replies) and isinstance(request, m.DeleteRun | m.DiscardField | m.CloseField)
         outcomes[code or ("taken" if replies else "no answer due")] += 1
     logging.getLogger("semwire_node").removeHandler(errors)
     worker.journal.close()

@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from semwire import Band
+from semwire import Band, Flag
 from semwire.maps.mirror import Mirror
 from semwire.wire import messages as m
 from semwire.wire.codec import encode
@@ -343,8 +343,9 @@ class Machine:
         assert ours.state == ("closed" if target.closed else "open") and ours.error is None
         if target.closed:
             theirs = Band(self.calm(run, target, query))
-            assert ours.region == theirs.region and not (ours.flags & 1).any()
-            if len({each.line for each in target.inputs if isinstance(each, m.AddLines)}) == line_writes(target):
+            assert ours.region == theirs.region
+            if lines_came_in_order(target):  # others are used or not by when they come
+                assert not (ours.flags & Flag.DROPPED).any()
                 np.testing.assert_allclose(ours.confidence, theirs.confidence, atol=0.01)
         np.testing.assert_array_equal(
             np.concatenate([band.confidence for band in self.bands[ours.identity]]), ours.confidence
@@ -356,9 +357,9 @@ def query_address(target):
     return target.opening.run, target.opening.field
 
 
-def line_writes(target):
-    """Lines that come twice are used or not by when they come."""
-    return sum(isinstance(each, m.AddLines) for each in target.inputs)
+def lines_came_in_order(target):
+    writes = [each for each in target.inputs if isinstance(each, m.AddLines)]
+    return [each.line for each in writes] == [0, *itertools.accumulate(len(each.image) for each in writes)][:-1]
 
 
 def run_machine(bundle, folder, seed, steps):

@@ -18,7 +18,7 @@ from semwire_node.dashboard.server import dashboard
 from semwire_node.instruments import sem
 from tests.edge_node.test_class_free import COUNTS, ROCK, YX
 from tests.system.browser import chromium, drawn, in_page, wait
-from tests.system.test_overnight import kill, serve  # noqa: F401
+from tests.system.processes import kill
 
 HOSTILE = "<img src=x onerror=document.title=1> & </script>"
 
@@ -55,7 +55,7 @@ def shows(browser, field):
     wait(browser, equal)
 
 
-def test_the_page_draws_the_workers_map_live_after_a_late_join_and_after_a_restart(browser, serve):  # noqa: F811
+def test_the_page_draws_the_workers_map_live_after_a_late_join_and_after_a_restart(browser, serve):
     spawned = serve()
     with dashboard(spawned.endpoint) as address, semwire.connect(spawned.endpoint) as worker:
         browser.get(address)
@@ -80,7 +80,7 @@ def test_the_page_draws_the_workers_map_live_after_a_late_join_and_after_a_resta
         assert HOSTILE in text(browser, "runs") and browser.title == "semwire"
 
 
-def test_picking_renaming_merging_and_the_report(browser, serve):  # noqa: F811
+def test_picking_renaming_merging_and_the_report(browser, serve):
     endpoint = serve().endpoint
     with dashboard(endpoint) as address, semwire.connect(endpoint) as worker:
         field = sem.open_field(worker, ROCK, "edits")
@@ -164,7 +164,7 @@ def test_tls_comes_with_a_token_and_is_needed_beyond_loopback(endpoint, tmp_path
         assert request(address, "/api/runs", Cookie=f"semwire_token={token}")[0] == 200
 
 
-def test_a_read_only_key_turns_editing_off(browser, serve, tmp_path):  # noqa: F811
+def test_a_read_only_key_turns_editing_off(browser, serve, tmp_path):
     keys = {name: tmp_path / f"{name}.key" for name in ("sem", "wall")}
     for name, out in keys.items():
         main(
