@@ -64,10 +64,13 @@ class SumPhases:
     """This query is answered by `PhaseSums`, once they reflect the input so far."""
 
 
+Sums = dict[int, tuple[int, np.ndarray]]
+"""For each class, before merges: its number of measured pixels, and their summed data."""
+
+
 class PhaseSums(NamedTuple):
     class_ids: tuple[int, ...]
-    sums: dict[int, tuple[int, np.ndarray]]
-    """For each class, before merges: its number of measured pixels, and their summed data."""
+    sums: Sums
 
 
 class Admission(NamedTuple):

@@ -12,12 +12,12 @@ import numpy as np
 from semwire.wire.messages import AddPoints, AddTile, FieldWrite, SetMask, Suggest, Suggestions
 from semwire_node.arrays import Work, complete, slices, spend
 from semwire_node.channels import ChannelMap
-from semwire_node.engine.target import Progress, RunScope
+from semwire_node.engine.target import RunScope, Sums
 from semwire_node.fields.admission import tidied
 from semwire_node.fields.part_hold import PartHold
 from semwire_node.fields.published import PublishedMap
 from semwire_node.fields.record import AuditFacts, FieldRecord, FieldState, MapFacts
-from semwire_node.fields.snapshot import Sums, map_parts
+from semwire_node.fields.snapshot import map_parts
 from semwire_node.inference.inputs import FieldInputs, positions
 from semwire_node.inference.model import Patch
 from semwire_node.sampling.sampler import Gain, Sampler
@@ -207,7 +207,7 @@ class LiveField:
         yield from self._run_pass()
 
     def _run_pass(self) -> Work:
-        taken: Progress = self._received
+        taken = self._received
         yield from self.segmenter.update(self.inputs.take_batch(), self._is_ending)
         self._covered = taken
         self._milestone = Milestone.MAPPED

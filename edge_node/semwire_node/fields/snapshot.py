@@ -3,15 +3,13 @@
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-import numpy as np
-
 from semwire_node.arrays import complete
 from semwire_node.engine.parts import Parts
+from semwire_node.engine.target import Sums
 from semwire_node.fields.published import PublishedMap
 from semwire_node.packing import pack, unpack
 
 T = TypeVar("T")
-Sums = dict[int, tuple[int, np.ndarray]]
 
 
 class DamagedSnapshot(Exception):

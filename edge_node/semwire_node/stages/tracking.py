@@ -42,7 +42,8 @@ class Tracker:
         self, start: int, runs: RunLengths, flags: np.ndarray, last: bool, geometry: Geometry, rule: DefectRule
     ) -> np.ndarray:
         """Take the rows from `start` on, and give the table of the defects that have ended."""
-        fresh, width = _spans(*runs, geometry.width, start), geometry.width
+        width = geometry.width
+        fresh = _spans(*runs, width, start)
         fresh[:, _FLAGS] = flags[fresh[:, _TOP] - start]
         fresh[:, _FAR_LEFT] = (fresh[:, _LEFT] + width // 2) % width
         fresh[:, _FAR_RIGHT] = fresh[:, _FAR_LEFT] + fresh[:, _RIGHT] - fresh[:, _LEFT]
@@ -112,21 +113,23 @@ def _table(regions: np.ndarray, first_id: int, geometry: Geometry) -> np.ndarray
 @kernel
 def _spans(lengths: np.ndarray, labels: np.ndarray, levels: np.ndarray, width: int, start: int) -> np.ndarray:
     """A part for each stretch of a row that has one class after the first."""
-    parts, count, y, x = np.zeros((np.count_nonzero(labels > 0), 10), np.int64), 0, start, 0
+    parts = np.zeros((np.count_nonzero(labels > 0), 10), np.int64)
+    count = 0
+    y = start
+    x = 0
     for n in range(len(lengths)):
         if labels[n] > 0:
             if x == 0 or labels[n - 1] != labels[n]:
-                parts[count, _LABEL], parts[count, _TOP], parts[count, _BOTTOM], parts[count, _LEFT] = (
-                    labels[n],
-                    y,
-                    y + 1,
-                    x,
-                )
+                parts[count, _LABEL] = labels[n]
+                parts[count, _TOP] = y
+                parts[count, _BOTTOM] = y + 1
+                parts[count, _LEFT] = x
                 count += 1
             parts[count - 1, _RIGHT] = x + lengths[n]
             parts[count - 1, _PIXELS] += lengths[n]
             parts[count - 1, _PEAK] = max(parts[count - 1, _PEAK], levels[n])
         x += lengths[n]
         if x == width:
-            y, x = y + 1, 0
+            y += 1
+            x = 0
     return parts[:count]

@@ -1,7 +1,6 @@
 """Cutting a strip's ready rows into bands, which are computed as jobs, several at once, and come back in order."""
 
 from collections import deque
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +92,11 @@ class BandCutter:
             stored = store.spanning(address, AddProfiles, range(around.start - offset, around.stop - offset))
             profiles = [tidied(write, self._scope.start) for write in stored]
         dtype = np.dtype(self._record.dtype)
-        work = partial(segment, self.model, opening, dtype, rows, around, self._halo, lines, profiles)
+        model = self.model
+        halo = self._halo
 
         def compute() -> ComputedBand:
-            segmented = work()
+            segmented = segment(model, opening, dtype, rows, around, halo, lines, profiles)
             return ComputedBand(rows, segmented, pack(tuple(segmented.runs)))
 
         job = Job(compute)

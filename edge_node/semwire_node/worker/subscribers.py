@@ -1,6 +1,5 @@
 """Who follows which targets, and how far behind each is. A subscriber has at most `_CREDIT` updates in flight."""
 
-import logging
 from dataclasses import dataclass, field, replace
 
 from semwire.errors import InputError
@@ -9,8 +8,6 @@ from semwire_node.engine.engine import Engine
 from semwire_node.engine.member import Member
 from semwire_node.engine.target import Cursor, Update
 from semwire_node.worker.arrivals import refusal
-
-log = logging.getLogger(__name__)
 
 _CREDIT = 2
 

@@ -148,8 +148,9 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
     shape = height, width = 4 * unit, (5 * network.unet.halo_px // unit + 4) * unit
     image = rng.random((*shape, len(network.image_scale)), np.float32)
     streamed, whole = (FieldInputs(shape, network.kind, count) for _ in range(2))
-    canvas, channels = WindowedNetwork(bundle, shape, unit), ChannelMap.identity(count)
-    canvas.take_points(streamed, channels)
+    windowed = WindowedNetwork(bundle, shape, unit)
+    channels = ChannelMap.identity(count)
+    windowed.take_points(streamed, channels)
     for left, points in ((0, 2), (width // 2, height * width // 200)):
         streamed.add_tile((0, left), image[:, left : left + width // 2])
         yx = rng.integers(0, shape, (points, 2), np.int32)
@@ -160,11 +161,11 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
         )
         for inputs in (streamed, whole) if network.layers else ():
             inputs.add_points(yx, data)
-        sum(canvas.update(streamed.image, streamed.take_batch()))
+        sum(windowed.update(streamed.image, streamed.take_batch()))
     stride, graph = manifest.graph.graph_stride, None
     if network.layers:
         cells = Cells(whole, channels, (height // stride, width // stride), stride, network.relief_px)
         graph = CellGraph.of(whole, cells, manifest.graph)
     pixels = ((streamed.image - network.image_offset) * network.image_scale).astype(np.float32)
     expected = interpolate(reference(torch.from_numpy(pixels).permute(2, 0, 1)[None], graph), shape, mode="bilinear")
-    return check_difference(canvas.logits(), expected[0].numpy(), 1e-4)
+    return check_difference(windowed.logits(), expected[0].numpy(), 1e-4)

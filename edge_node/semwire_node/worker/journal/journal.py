@@ -102,12 +102,10 @@ class Journal:
         return list(read(self._db, "SELECT * FROM writers"))
 
     def writer(self, client: str) -> bytes | None:
-        found = list(read(self._db, "SELECT state FROM writers WHERE client = ?", client))
-        return found[0][0] if found else None
+        return self._blob("SELECT state FROM writers WHERE client = ?", client)
 
     def reply(self, client: str, seq: int) -> bytes | None:
-        found = list(read(self._db, "SELECT reply FROM replies WHERE client = ? AND seq = ?", client, seq))
-        return found[0][0] if found else None
+        return self._blob("SELECT reply FROM replies WHERE client = ? AND seq = ?", client, seq)
 
     # What the engine asks of a store.
 
@@ -128,6 +126,10 @@ class Journal:
         while page := self._snapshots(address, "part > ? AND part < ? ORDER BY part LIMIT 16", after, before):
             yield from page
             after = page[-1][0]
+
+    def _blob(self, query: str, *values: object) -> bytes | None:
+        found = list(read(self._db, query, *values))
+        return found[0][0] if found else None
 
     def _snapshots(self, address: Address, condition: str, *values: str) -> list[tuple[str, bytes]]:
         if self.log.erased_until(address):
