@@ -39,6 +39,9 @@ class Eraser:
 
     def erase_bulk(self, erasure: Erasure) -> None:
         """Before the commit. It spares the rows that a restart would apply again."""
+        (pages,) = self._db.execute("PRAGMA page_count").fetchone()
+        if self._steps_that_fit() >= max(pages, _MOST_STEPS):
+            return  # the commit has room for all of it, and each step would cost a sync
         (applied,) = self._db.execute("SELECT applied FROM meta").fetchone()
         values = erasure._asdict() | {"row": min(erasure.row, applied)}
         for table, key, guard in _BULK:
