@@ -16,8 +16,9 @@ check: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA is a folder that holds tima/ and wood/. Each bundle learns with the ones before it in place.
+# DATA is a folder that holds spectra/, tima/ and wood/. Each bundle learns with the ones before it in place.
 models: .venv/dev.stamp
+	$(BIN)/semwire-export calibrate "$(DATA)/spectra/materials.npz" --out edge_node/semwire_node/chemistry/xray.npz
 	for name in demo class-free gain; do \
 		rm -f build/$$name.pt && \
 		$(BIN)/semwire-export train exporter/configs/$$name.toml --data "$(DATA)" --out build/$$name.pt && \

@@ -2,7 +2,7 @@
 
 from semwire_node.engine.engine import Engine
 from semwire_node.engine.host import Host
-from semwire_node.engine.provenance import ModelSource
+from semwire_node.engine.provenance import LibraryReader, ModelSource
 from semwire_node.engine.schedule import Room
 from semwire_node.engine.target import TargetKind
 from semwire_node.fields.target import FieldKind
@@ -22,6 +22,7 @@ def build_engine(
     pipeline: Pipeline | None = None,
     host: Host | None = None,
     room: Room | None = None,
+    read_library: LibraryReader | None = None,
 ) -> Engine:
     """With no `host` it stores nothing, and runs its jobs at once."""
     host = host or Host()
@@ -30,4 +31,4 @@ def build_engine(
         "strip": StripKind(),
     }
     handlers = {kind: route.handler for kind, route in ROUTES.items() if not isinstance(route.handler, Service)}
-    return Engine(ModelSource(bundle, library, host.store), handlers, kinds, host, room or Room())
+    return Engine(ModelSource(bundle, library, host.store, read_library), handlers, kinds, host, room or Room())

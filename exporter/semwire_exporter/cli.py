@@ -6,6 +6,7 @@ from pathlib import Path
 from semwire_exporter.config import Config
 from semwire_exporter.convert import convert_checkpoint
 from semwire_exporter.training import train
+from semwire_exporter.xray.calibration import calibrate, read_standards, write_table
 from semwire_node.cli.failures import run_command
 
 
@@ -19,6 +20,12 @@ def _convert(args: Namespace) -> None:
     print(f"wrote {args.out}; in float32 its outputs are within {converted.difference:.1e} of torch's")
     if converted.trade:
         print(converted.trade)
+
+
+def _calibrate(args: Namespace) -> None:
+    standards = read_standards(args.spectra)
+    write_table(calibrate(standards), args.out)
+    print(f"wrote {args.out}, fitted to {len(standards)} spectra of standards")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -41,5 +48,9 @@ def main(argv: list[str] | None = None) -> int:
         help="of a U-Net, if it is faster here",
     )
     converting.set_defaults(run=_convert)
+    calibrating = commands.add_parser("calibrate", help="fit the node's X-ray table to spectra of standards")
+    calibrating.add_argument("spectra", type=Path, metavar="NPZ")
+    calibrating.add_argument("--out", type=Path, required=True, metavar="TABLE")
+    calibrating.set_defaults(run=_calibrate)
     args = parser.parse_args(argv)
     return run_command(args.run, args)

@@ -96,6 +96,8 @@ class Config(Settings):
     graph: GraphSettings = GraphSettings()
     training: Schedule = Schedule()
     augment: Augment = Augment()
+    spectra: str | None = None
+    """Measured spectra, for a class-free model's points."""
     maps: tuple[MapFile, ...] = ()
     images: tuple[ImageFolder, ...] = ()
     classes: dict[str, tuple[int, ...]] = Field(default_factory=dict)

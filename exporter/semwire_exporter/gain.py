@@ -12,8 +12,9 @@ from scipy import ndimage
 from torch import Tensor, nn
 from tqdm import trange
 
+from semwire_exporter.classfree.counts import WINDOWS, detector_over, made_up_shares
 from semwire_exporter.classfree.network import as_tensors
-from semwire_exporter.classfree.scenes import WINDOWS, Scene, Scenes, made_up_counts
+from semwire_exporter.classfree.scenes import Scene, Scenes
 from semwire_exporter.config import Config
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
 from semwire_exporter.task import Task
@@ -58,9 +59,8 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
     grey, labels = scene
     truth = np.unique(labels, return_inverse=True)[1]
     channels = tuple(f"window {i}" for i in range(WINDOWS))
-    specimen = Specimen(
-        "scene", grey.astype(np.float32), channels, made_up_counts(truth, (100, 2000), rng)[1], offset=(0, 0)
-    )
+    measure = detector_over(truth, made_up_shares(truth.max() + 1, rng), (100, 2000), rng)
+    specimen = Specimen("scene", grey.astype(np.float32), channels, measure, offset=(0, 0))
     local = LocalField(build_engine(bundle, gain=_rough_gain), specimen)
     field = local.live
     samples = []

@@ -9,7 +9,7 @@ from scipy import ndimage
 from semwire.errors import InputError
 from semwire.wire.messages import Channels, EnergyAxis
 from semwire_exporter.config import Config
-from semwire_node.chemistry.xray import Detector
+from semwire_node.chemistry.detector import Detector
 from semwire_node.instruments.grains import simulate_grains
 from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.readers import read_map

@@ -11,7 +11,19 @@ import numpy  # noqa: F401  (reads the thread settings while they are there)
 
 from tests.benchmarks.report import Report
 
-TOPICS = ("speed", "discovery", "sampling", "faults", "reports", "dashboard", "timber", "refinement", "stereo", "calls")
+TOPICS = (
+    "speed",
+    "discovery",
+    "names",
+    "sampling",
+    "faults",
+    "reports",
+    "dashboard",
+    "timber",
+    "refinement",
+    "stereo",
+    "calls",
+)
 # One thread for every library; and without the malloc settings torch spends most of its time in page faults.
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",

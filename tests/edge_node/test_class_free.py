@@ -20,12 +20,13 @@ from semwire.wire.messages import (
     StartRun,
 )
 from semwire_node.assembly import build_engine
+from semwire_node.chemistry.minerals import mineral
 from semwire_node.evaluation.trials import NEAREST, OURS, WATERSHED, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.phases.library import Library, starter_entries
+from semwire_node.phases.library import Entry, Library
 from tests.edge_node.in_memory import follow, live_part
 
 RECIPE = Recipe(("Quartz", "Albite", "Biotite", "Calcite", "Pyrite"), (), grain_px=22, particles=True)
@@ -63,13 +64,13 @@ def test_it_finds_the_minerals_names_them_and_beats_the_baselines(default_bundle
     trial, truth = score(ROCK, result, YX), class_names(ROCK, result, YX)
     assert sorted(truth.values()) == sorted(ROCK.classes)
     for key, phase in result.classes.items():
-        assert phase.status == "background" if truth[key] == "Resin" else phase.suggestions[0] == truth[key]
-    assert "Si-O (Quartz?)" in map(str, result.classes.values())
+        expected = ("Background", "background") if truth[key] == "Resin" else (truth[key], "suggested")
+        assert (phase.name, phase.status) == expected
     assert trial.scores[OURS].error < min(trial.scores[NEAREST].error, trial.scores[WATERSHED].error)
     assert trial.calibration_error < 0.05 and result.offset == (0, 0)
 
 
-@pytest.mark.parametrize(("counts", "limit"), [(20, 0.08), (100_000, 0.04)])
+@pytest.mark.parametrize(("counts", "limit"), [(10, 0.08), (20, 0.06), (100_000, 0.04)])
 def test_any_dose_gives_few_phases_and_a_good_map(default_bundle, counts, limit):
     rock = simulate(5, ROCK.shape, RECIPE, EdsSettings(counts=counts, spill=0.3))
     trial = score(rock, mapped(build_engine(default_bundle), rock), YX, baselines=False)
@@ -175,7 +176,7 @@ def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bun
 
 def test_points_that_crowd_at_edges_do_not_make_known_minerals_unknown(default_bundle):
     rock = simulate(8, (250, 250), Recipe(grain_px=30, particles=True))
-    field = LocalField(build_engine(default_bundle, Library(starter_entries())), rock)
+    field = LocalField(build_engine(default_bundle, Library([], "starter", True)), rock)
     field.measure_adaptively(1500, np.random.default_rng(0))
     result = field.close()
     names = {result.classes[key].name: truth for key, truth in class_names(rock, result, field.yx).items()}
@@ -199,7 +200,8 @@ def test_summed_spectra_hold_every_count(default_bundle):
     ],
 )
 def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, eds):
-    library = Library([entry for entry in starter_entries() if entry.name != "Biotite"])
+    listed = "Quartz", "Albite", "Calcite", "Pyrite", "Muscovite", "Clinochlore", "Almandine", "Hornblende"
+    library = Library([Entry(name, mineral(name).formula) for name in listed])
     rock = simulate(5, ROCK.shape, RECIPE, eds)
     result = mapped(build_engine(default_bundle, library), rock)
     names = {truth: result.classes[key] for key, truth in class_names(rock, result, YX).items()}

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from semwire import EnergyAxis, InputError
-from semwire_node.chemistry import xray
-from semwire_node.chemistry.minerals import mineral, minerals
+from semwire_node.chemistry.atoms import backscatter
+from semwire_node.chemistry.detector import Detector
+from semwire_node.chemistry.emission import Spectrometer
+from semwire_node.chemistry.formulas import composition_of
+from semwire_node.chemistry.minerals import mineral
 from semwire_node.evaluation.scores import Scores
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers import read_map
@@ -12,29 +15,31 @@ from semwire_node.instruments.simulator import simulate
 AXIS = EnergyAxis(0.0, 0.01, 3000)
 
 
-def test_every_formula_parses():
-    assert all(sum(xray.mass_fractions(m.formula).values()) == pytest.approx(1) for m in minerals().values())
+def spectrum_of(name):
+    return Spectrometer(AXIS.edges_kev, 25, Detector()).shares(composition_of(mineral(name).formula))
 
 
 @pytest.mark.parametrize(("name", "line_kev"), [("Quartz", 1.74), ("Calcite", 3.69), ("Pyrite", 2.31), ("Gold", 2.12)])
 def test_the_strongest_line_is_where_tables_put_it(name, line_kev):
-    spectrum = xray.spectrum(mineral(name).formula, AXIS, 25)
+    spectrum = spectrum_of(name)
     assert AXIS.centres_kev[spectrum.argmax()] == pytest.approx(line_kev, abs=0.025)
-    assert spectrum[2510:].sum() == 0
+    assert spectrum[2550:].sum() < 1e-12
 
 
 def test_simulated_counts_are_poisson_around_the_spectrum():
     specimen = simulate(1, (64, 64))
     inside = np.argwhere(np.lib.stride_tricks.sliding_window_view(specimen.labels, (3, 3)).std(axis=(2, 3)) == 0)[0] + 1
     counts = specimen.measure(np.tile(inside, (2000, 1)), np.random.default_rng(0))
-    expected = 1000 * xray.spectrum(mineral(specimen.classes[specimen.labels[tuple(inside)]]).formula, AXIS, 25)
+    expected = 1000 * spectrum_of(specimen.classes[specimen.labels[tuple(inside)]])
     strong = expected > 3
     np.testing.assert_allclose(counts.mean(axis=0)[strong], expected[strong], rtol=0.06)
     np.testing.assert_allclose(counts.var(axis=0)[strong], expected[strong], rtol=0.15)
 
 
 def test_some_minerals_share_a_grey_level():
-    quartz, albite, pyrite = (xray.backscatter(mineral(name).formula) for name in ("Quartz", "Albite", "Pyrite"))
+    quartz, albite, pyrite = (
+        backscatter(composition_of(mineral(name).formula)) for name in ("Quartz", "Albite", "Pyrite")
+    )
     assert quartz == pytest.approx(albite, rel=0.015) and pyrite > 1.7 * quartz
 
 

@@ -206,7 +206,7 @@ def test_libraries_from_spectra_and_formulas(tmp_path):
     library = read_library([tmp_path, tmp_path / "minerals.csv"])
     spectrum, barite, ice = library.entries
     assert (spectrum.name, spectrum.channels, spectrum.counts[7]) == ("Mine", EnergyAxis(-0.1, 0.02, 400), 7)
-    assert (barite.formula, barite.density_g_cm3, ice.density_g_cm3) == ("BaSO4", 4.48, None)
+    assert (barite.formula, barite.density_g_cm3, ice.density_g_cm3) == ("BaSO₄", 4.48, None)
     assert (
         "taken at 15 kV" in library.check(spectrum.channels, 25.0)[0] and library.check(spectrum.channels, 15.0) == ()
     )

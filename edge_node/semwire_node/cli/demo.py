@@ -20,8 +20,8 @@ from semwire_node.worker.process import spawn_worker
 
 _SIDE = 500
 _SPECTRA_PER_S = 500
-# The starter library has no altaite, so the demo shows an unknown phase too.
-_RECIPE = Recipe(rare=("Zircon", "Altaite", "Gold"), grain_px=34, particles=True)
+# The shipped table cannot name radhakrishnaite, so the demo shows an unknown phase too.
+_RECIPE = Recipe(rare=("Zircon", "Radhakrishnaite", "Gold"), grain_px=34, particles=True)
 
 
 def run(args: Namespace) -> None:

@@ -13,6 +13,7 @@ from semwire_node.cli.connection import reach_worker
 from semwire_node.cli.replay_fields import picture_model, replay_fields
 from semwire_node.cli.replay_strip import replay_strip
 from semwire_node.cli.streaming import stream, summary
+from semwire_node.instruments import sem
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import camera_pictures
 from semwire_node.instruments.replay import Replay
@@ -61,7 +62,11 @@ def _new_run(args: Namespace, name: str, model: str | None = None) -> Iterator[t
 def _replay_map(args: Namespace) -> None:
     specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
     title = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
+    # A running worker gets the library with the run.
+    sent_library = args.library if args.endpoint else None
+    args.library = None if args.endpoint else args.library
     with _new_run(args, title) as (worker, name):
+        sem.start_run(worker, specimen, name, sent_library)
         result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed, args.endpoint and args.stages)
         if args.report:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)

@@ -50,7 +50,9 @@ def run(args: Namespace) -> None:
         closing(Journal(config.data_dir, bundle.manifest.name, for_cameras)) as journal,
         closing(JobPool(server.inbox)) as jobs,
     ):
-        engine = build_engine(bundle, library, pipeline=pipeline, host=Host(journal, jobs.run), room=room)
+        engine = build_engine(
+            bundle, library, pipeline=pipeline, host=Host(journal, jobs.run), room=room, read_library=_read_sent_library
+        )
         if config.metrics_port:
             start_http_server(config.metrics_port, "127.0.0.1", server.metrics.registry)
         _compile(bundle, pipeline)
@@ -90,3 +92,9 @@ def _usable_mb() -> float:
     if cap.exists() and (text := cap.read_text().strip()).isdigit():
         total = min(total, int(text))
     return 0.75 * total / 1e6
+
+
+def _read_sent_library(packed: bytes) -> Library:
+    from semwire_node.instruments.readers.libraries import read_sent_library
+
+    return read_sent_library(packed)

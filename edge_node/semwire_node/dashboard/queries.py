@@ -14,8 +14,13 @@ from PIL import Image
 import semwire
 from semwire.errors import InputError
 from semwire.wire.messages import AddPoints, AddTile, Channels
+from semwire_node.arrays import complete
+from semwire_node.chemistry.analysis import Analyser
+from semwire_node.chemistry.assay import assay
+from semwire_node.chemistry.detector import Detector
+from semwire_node.chemistry.detector_fit import guess_beam_kv
+from semwire_node.chemistry.emission import main_line_kev
 from semwire_node.inference.inputs import unit_image
-from semwire_node.phases.elements import main_line_kev, read_composition
 from semwire_node.reports.report import write_report
 
 T = TypeVar("T")
@@ -95,13 +100,19 @@ def _plot(channels: Channels, counts: np.ndarray, elements: tuple[str, ...]) -> 
         return {"x": channels, "y": counts.tolist(), "peaks": []}
     energies = channels.centres_kev
     shown = (energies > 0.15) & (energies < 13)
-    elements = elements or read_composition(counts, channels).main
+    elements = elements or _elements_in(counts, channels)
     lines = {symbol: line for symbol in elements if (line := main_line_kev(symbol))}
     peaks = [
         (symbol, line, counts[np.abs(energies - line) < 0.05 + channels.step_kev].max(initial=0))
         for symbol, line in lines.items()
     ]
     return {"x": energies[shown].round(4).tolist(), "y": counts[shown].tolist(), "peaks": peaks}
+
+
+def _elements_in(counts: np.ndarray, axis: semwire.EnergyAxis) -> tuple[str, ...]:
+    """For a trained class, which lists none."""
+    analyser = Analyser(axis, guess_beam_kv(counts, axis), Detector())
+    return assay(complete(analyser.analyse(counts))[0], ()).elements if analyser.is_usable else ()
 
 
 def edit(worker: semwire.Worker, run_name: str, action: str, phase: int, value: Any) -> None:

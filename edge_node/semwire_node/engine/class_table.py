@@ -9,7 +9,7 @@ import numpy as np
 from semwire.errors import InputError
 from semwire.wire.checks import check_name
 from semwire.wire.messages import Phase
-from semwire_node.chemistry.minerals import mineral, minerals
+from semwire_node.chemistry.minerals import group_and_density
 from semwire_node.inference.model import Model
 from semwire_node.sampling.sampler import Priorities
 
@@ -27,7 +27,8 @@ class ClassTable:
         self._merges: dict[int, int] = merges
         self._weights: dict[int, float] = weights
         self._links: dict[int, int] = {}
-        """The merges; and from phases that a library gives one name, to the first of them."""
+        """The merges; and from classes that share a name, to the first of them."""
+        self._namesakes: set[int] = set()
         self._shown: dict[int, tuple[Phase, Phase]] = {}
         """The model's phase and the users' view of it. Every revision asks for these, and they seldom change."""
         self._followed: dict[int, Phase] = {}
@@ -37,12 +38,15 @@ class ClassTable:
         return self._names, self._merges, self._weights
 
     def rename(self, key: int, name: str | None) -> None:
+        """The classes that are shown as this one for their name's sake follow it."""
         self._check(key)
-        if name is None:
-            self._names.pop(key, None)
-        else:
+        if name is not None:
             check_name("phase", name)
-            self._names[key] = name
+        for each in (key, *(other for other in self._namesakes if self._links[other] == key)):
+            if name is None:
+                self._names.pop(each, None)
+            else:
+                self._names[each] = name
         self._relink()
 
     def merge(self, key: int, into: int | None) -> None:
@@ -55,6 +59,13 @@ class ClassTable:
                 raise InputError("bad_value", f"phase {into} is phase {key}, or was merged into it; undo that first")
             self._merges[key] = into
         self._relink()
+
+    def check_splittable(self, key: int) -> None:
+        self._check(key)
+        if joined := [
+            other for other in (*self._merges, *self._names) if other in self._links and key in self._chain(other)
+        ]:
+            raise InputError("bad_value", f"phase {joined[0]} was merged or renamed into another; undo that first")
 
     def weigh(self, key: int, weight: float) -> None:
         self._check(key)
@@ -97,14 +108,16 @@ class ClassTable:
         return np.array([*map(self.shown_as, range(len(self._model.classes))), -1], np.int16)
 
     def _relink(self) -> None:
-        edited = {*self._names, *self._merges, *self._merges.values()}
-        first_named: dict[str, int] = {}
+        """Of classes with one name, the first stands for all. A name that a user gave comes before any other."""
         self._links = dict(self._merges)
-        for key, phase in sorted(self._model.classes.items()):
-            if phase.status == "library":
-                first = first_named.setdefault(phase.name, key)
-                if first != key and key not in edited:
-                    self._links[key] = first
+        first_named: dict[str, int] = {}
+        for key in sorted(
+            self._model.classes.keys() - self._merges.keys(), key=lambda key: (key not in self._names, key)
+        ):
+            first = first_named.setdefault(self._names.get(key, self._model.classes[key].name).casefold(), key)
+            if first != key:
+                self._links[key] = first
+        self._namesakes = self._links.keys() - self._merges.keys()
         self._followed = dict(self._model.classes)
         self._shown.clear()
         self.edition += 1
@@ -118,13 +131,10 @@ class ClassTable:
     def _edited(self, key: int, phase: Phase) -> Phase:
         if key in self._names:
             status = "background" if phase.status == "background" else "named"
-            phase = replace(phase, name=self._names[key], status=status, density_g_cm3=None)
-        if (
-            phase.status in ("named", "trained", "library")
-            and not phase.density_g_cm3
-            and phase.name.casefold() in minerals()
-        ):
-            phase = replace(phase, density_g_cm3=mineral(phase.name).density_g_cm3)
+            phase = replace(phase, name=self._names[key], status=status)
+        if key in self._names or (phase.status == "trained" and not phase.density_g_cm3):
+            group, density = group_and_density(phase.name)
+            phase = replace(phase, group=group, density_g_cm3=density)
         if merged := tuple(other for other in self._merges if self.shown_as(other) == key):
             phase = replace(phase, merged=merged)
         return phase

@@ -4,6 +4,7 @@ A handler of a write either records it whole or raises and changes nothing. Comp
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from semwire.errors import InputError
@@ -21,6 +22,7 @@ from semwire.wire.messages import (
     Query,
     RenamePhase,
     SetWeight,
+    SplitPhase,
     StartRun,
     Write,
     identity_of,
@@ -33,8 +35,9 @@ from semwire_node.engine.provenance import ModelSource
 from semwire_node.engine.roster import Roster
 from semwire_node.engine.run import HostedRun
 from semwire_node.engine.schedule import Room
-from semwire_node.engine.target import Pending, SkipRevisions, SumPhases, TargetKind
+from semwire_node.engine.target import Pending, Remap, SkipRevisions, SumPhases, TargetKind
 from semwire_node.engine.unsaved import EngineState, UnsavedChanges
+from semwire_node.inference.model import Correction
 from semwire_node.packing import unpack
 
 Handler = Callable[["Engine", Any], Any]
@@ -130,9 +133,10 @@ class Engine:
         checks.check_run(start)
         if start.run in self._runs:
             run = self.run(start.run, start.identity)
-            run.check_joining(start)
+            run.check_joining(start, self._models.sent_library(start))
         else:
-            run = HostedRun(start, self._models.for_new_run(start), None, self._host, self.roster.consult)
+            fitted = self._models.for_new_run(start)
+            run = HostedRun(replace(start, library=None), fitted, None, self._host, self.roster.consult)
             self._runs[start.run] = run
             self.unsaved.note_run(run)
         return Ack(start.seq, run.notes, identity=run.identity)
@@ -158,6 +162,18 @@ class Engine:
         for member in run.members.values():
             self.roster.follow_classes(member)
         return Ack(edit.seq)
+
+    def correct_model(self, correction: Correction) -> Ack:
+        run = self.run(correction.run, correction.identity)
+        run.check_writable()
+        if isinstance(correction, SplitPhase) and not correction.undo:
+            run.classes.check_splittable(correction.phase)
+        phase, moved = run.scope.model.correct(correction)
+        run.classes.follow_model()
+        self.unsaved.note_run(run)
+        for member in run.members.values():
+            self.roster.remap(member, Remap(moved))
+        return Ack(correction.seq, phase=run.classes.shown_as(phase))
 
     def open_target(self, opening: FieldWrite, kind: str) -> Ack:
         run = self.run(opening.run, opening.identity)

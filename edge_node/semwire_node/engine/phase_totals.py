@@ -36,4 +36,14 @@ class PhaseTotals:
             pure = self._scope.model.reference(key)
             references[index] = spectrum if pure is None else pure
         reference_ids = np.array([table.shown_as(key) for key in self._spectra], np.int64)
-        return Phases(ref, classes, points, spectra, references, reference_ids)
+        lessons = self._scope.model.lessons()
+        return Phases(
+            ref,
+            classes,
+            points,
+            spectra,
+            references,
+            reference_ids,
+            taught=tuple((lesson.name, lesson.wt_pct) for lesson in lessons),
+            taught_counts=np.array([lesson.counts for lesson in lessons]) if lessons else None,
+        )

@@ -1,7 +1,7 @@
 """Which bundle and library a run was made with. A run is never mapped or named by any others."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,9 +12,12 @@ from semwire_node.engine.archived import ArchivedModel
 from semwire_node.engine.host import Address, Store
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.model import MODELS, Model
-from semwire_node.phases.library import Library, starter
+from semwire_node.phases.library import Library, default_library
 
 _LIBRARY_PART = "library"
+
+LibraryReader = Callable[[bytes], Library]
+"""Reads the files that a client has sent."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Provenance:
     bundle_digest: str = ""
     library_digest: str = ""
     """The digests are empty in a run from a format 1 journal, until it is served under the same names."""
+    is_library_sent: bool = False
 
 
 class Fitted(NamedTuple):
@@ -39,7 +43,9 @@ class Fitted(NamedTuple):
 class ModelSource:
     """This fits the worker's bundle and library to new runs, and finds again those of stored ones."""
 
-    def __init__(self, bundle: Bundle, library: Library | None, store: Store) -> None:
+    def __init__(
+        self, bundle: Bundle, library: Library | None, store: Store, read_library: LibraryReader | None
+    ) -> None:
         name = bundle.manifest.name
         if bundle.manifest.network.type not in MODELS:
             raise InputError("bad_bundle", f"bundle {name}, of type {bundle.manifest.network.type}, makes no maps")
@@ -47,13 +53,23 @@ class ModelSource:
         if library and not self._kind.takes_library:
             raise InputError("bad_value", f"model {name} has its own classes and takes no library")
         self._bundle = bundle
-        self._library = (library or starter()) if self._kind.takes_library else None
+        self._library = (library or default_library()) if self._kind.takes_library else None
         self._store = store
+        self._read_library = read_library
         self._stored_libraries: dict[str, Library] = {}
 
     def for_new_run(self, start: StartRun) -> Fitted:
-        model = self._kind(self._bundle, start, self._library)
-        return Fitted(model, self._provenance(), {_LIBRARY_PART: self._library.packed if self._library else b""})
+        library = self.sent_library(start) or self._library
+        model = self._kind(self._bundle, start, library)
+        provenance = replace(self._provenance(library), is_library_sent=start.library is not None)
+        return Fitted(model, provenance, {_LIBRARY_PART: library.packed if library else b""})
+
+    def sent_library(self, start: StartRun) -> Library | None:
+        if start.library is None:
+            return None
+        if not (self._kind.takes_library and self._read_library):
+            raise InputError("bad_value", f"model {self._bundle.manifest.name} takes no library from a client")
+        return self._read_library(start.library.tobytes())
 
     def for_stored_run(self, start: StartRun, made: Provenance, classes: Mapping[int, Phase], state: Any) -> Fitted:
         try:
@@ -67,24 +83,28 @@ class ModelSource:
             return Fitted(ArchivedModel(classes, state), made, read_only=reason)
         return fitted
 
-    def _provenance(self) -> Provenance:
-        library = self._library
+    def _provenance(self, library: Library | None) -> Provenance:
         names = self._bundle.manifest.name, library.name if library else ""
         return Provenance(*names, VERSION, self._bundle.digest, library.digest if library else "")
 
     def _fit_again(self, start: StartRun, made: Provenance) -> Fitted:
-        own = self._provenance()
+        own = self._provenance(self._library)
         if not made.bundle_digest:
             if (made.model, made.library) != (own.model, own.library):
                 raise InputError("model_mismatch", f"it was made with {_in_words(made)}")
-            return self.for_new_run(start)._replace(provenance=replace(own, version=made.version))
+            fitted = self.for_new_run(start)
+            # A shipped model changes with the version, so the record gives both.
+            return fitted._replace(
+                provenance=replace(own, version=", then ".join(dict.fromkeys([made.version, VERSION])))
+            )
         if made.bundle_digest != own.bundle_digest:
             other = "other weights of " if made.model == own.model else ""
             raise InputError("model_mismatch", f"it was made with {other}model {made.model}")
         if made.library_digest == own.library_digest:
             return Fitted(self._kind(self._bundle, start, self._library), made)
         note = f"run {start.run} keeps the library that it began with, {made.library}; start a new run to use this one"
-        return Fitted(self._kind(self._bundle, start, self._stored_library(start.run, made)), made, notes=(note,))
+        model = self._kind(self._bundle, start, self._stored_library(start.run, made))
+        return Fitted(model, made, notes=() if made.is_library_sent else (note,))
 
     def _stored_library(self, run: str, made: Provenance) -> Library:
         if made.library_digest not in self._stored_libraries:

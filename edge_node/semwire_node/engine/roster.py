@@ -17,6 +17,7 @@ from semwire_node.engine.target import (
     Notice,
     Park,
     Pending,
+    Remap,
     Saved,
     TargetStatus,
     Update,
@@ -119,6 +120,11 @@ class Roster:
     def notify(self, member: Member, notice: Notice) -> None:
         member.target.apply(notice)
         self._look(member)
+
+    def remap(self, member: Member, notice: Remap) -> None:
+        self.follow_classes(member)
+        self.notify(member, notice)
+        self._unsaved.note_input(member)
 
     def follow_classes(self, member: Member) -> None:
         run = self._run_of.get(member)

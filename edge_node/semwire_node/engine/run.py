@@ -14,9 +14,10 @@ from semwire_node.engine.member import Member
 from semwire_node.engine.provenance import Fitted, ModelSource, Provenance
 from semwire_node.engine.target import Pending, RunScope, TargetStatus
 from semwire_node.packing import pack, unpack
+from semwire_node.phases.library import Library
 
 Consult = Callable[[Member, Any], Pending]
-_SETTINGS = [each.name for each in fields(StartRun)[len(fields(Write)) :]]
+_SETTINGS = [each.name for each in fields(StartRun)[len(fields(Write)) :] if each.compare]
 
 
 class HostedRun:
@@ -101,7 +102,12 @@ class HostedRun:
         if self.scope.read_only:
             raise InputError("model_mismatch", self.scope.read_only)
 
-    def check_joining(self, start: StartRun) -> None:
+    def check_joining(self, start: StartRun, library: Library | None) -> None:
+        if library and library.digest != self._provenance.library_digest:
+            raise InputError(
+                "run_exists",
+                f"run {self.name} exists with another library, {self._provenance.library}; use another name",
+            )
         for key in _SETTINGS:
             held = getattr(self.scope.start, key)
             if held != getattr(start, key):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from semwire.errors import InputError
 from semwire_node.engine.member import Member, Statuses
@@ -83,7 +84,11 @@ class Schedule:
         if not self._may_have_room:
             return []
         self._may_have_room = False
-        return [(member, status.wanted_bytes) for member, status in self._wanting_memory.items()]
+        wanting = [member for member, status in self._wanting_memory.items() if status.state == "open"]
+        # Closed targets come one at a time, so that they leave the room to those that are being measured.
+        if all(status.state == "open" for status in self._in_memory.values()):
+            wanting += islice((member for member, status in self._wanting_memory.items() if status.state != "open"), 1)
+        return [(member, self._wanting_memory[member].wanted_bytes) for member in wanting]
 
     def used(self, member: Member, now_s: float) -> None:
         self._used_at_s[member] = now_s
@@ -95,10 +100,12 @@ class Schedule:
         if member in self._in_memory and memory_bytes <= self._in_memory[member].memory_bytes:
             return
         others = [status.memory_bytes for other, status in self._in_memory.items() if other is not member]
-        if member not in self._in_memory and len(others) >= self._room.fields:
+        open_count = sum(status.state == "open" for status in self._in_memory.values())
+        is_closed = member in self._statuses and self._statuses[member].state != "open"
+        if member not in self._in_memory and not is_closed and open_count >= self._room.fields:
             raise InputError(
                 "too_large",
-                f"{len(others)} fields are open, which is the limit; close one, or raise limits.open_fields",
+                f"{open_count} fields are open, which is the limit; close one, or raise limits.open_fields",
             )
         if memory_bytes + sum(others) > self._room.memory_bytes:
             raise InputError(

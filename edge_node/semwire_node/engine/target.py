@@ -45,6 +45,13 @@ class FollowClasses(Notice):
     """The run's classes may have been renamed or merged."""
 
 
+@dataclass(frozen=True)
+class Remap(Notice):
+    """The run's model now gives other pixels to these classes."""
+
+    classes: tuple[int, ...]
+
+
 class Saved(Notice):
     """What `durable_state` last gave is in the store."""
 

@@ -18,7 +18,7 @@ from semwire_node.fields.admission import Intake, memory_needed
 from semwire_node.fields.live import LiveField, Milestone
 from semwire_node.fields.publisher import Publisher
 from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
-from semwire_node.fields.snapshot import DamagedSnapshot
+from semwire_node.fields.snapshot import DamagedSnapshot, fit_parts, read_fit
 from semwire_node.fields.staging import StageQueue, StageRun, find_repeats
 from semwire_node.fields.view import FieldView
 from semwire_node.sampling.sampler import Gain
@@ -56,6 +56,8 @@ class FieldLife:
     def wake(self) -> None:
         self.live = LiveField(self.record, self._scope, self._gain, self._scope.host.store.inputs(self.address))
         self.memory_bytes = memory_needed(self.record, self._scope)
+        if self.record.state is FieldState.REBUILDING and (kept := read_fit(self.parts)):
+            self.live.segmenter.resume(kept)
         if not self.record.received.writes:
             self._show_live_map(self.live)
 
@@ -69,6 +71,19 @@ class FieldLife:
         stages = write.stages or ()
         repeats = find_repeats(stages, self.record.opening.shape, self._scope)
         self.publisher.publish(stages=stages, repeats=repeats, overlay=None)
+
+    def remap(self, classes: tuple[int, ...]) -> None:
+        """The present map is shown until the new one is ready."""
+        record = self.record
+        if not classes or record.state in (FieldState.FAILED, FieldState.DELETED):
+            return
+        if not self.live and set(classes).isdisjoint(record.class_ids):
+            return
+        self.publisher.outdate_map()
+        if record.state is FieldState.CLOSED:
+            self.publisher.publish(state=FieldState.REBUILDING)
+        elif self.live:
+            self.live.run_again(self.record)
 
     def follow_classes(self) -> None:
         remapped = self.publisher.remapped()
@@ -103,9 +118,10 @@ class FieldLife:
         if milestone is Milestone.MAPPED:
             self._show_live_map(live)
         elif milestone is Milestone.PACKED:
+            parts = live.packed_parts
             if self.record.state is FieldState.CLOSING:
-                live.segmenter.finish()
-            self._leave_memory(live.packed_parts, FieldState.CLOSED if live.is_final else FieldState.OPEN)
+                parts = parts | fit_parts(live.segmenter.finish())
+            self._leave_memory(parts, FieldState.CLOSED if live.is_final else FieldState.OPEN)
         return spent
 
     def fail(self, cause: str) -> None:

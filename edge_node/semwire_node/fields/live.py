@@ -93,6 +93,10 @@ class LiveField:
         else:
             self._held.append(write)
 
+    def run_again(self, record: FieldRecord) -> None:
+        """`record` counts a write that holds no input."""
+        self._received = record.received
+
     def advance(self, budget: int) -> tuple[int, Milestone | None]:
         """Work until `budget` is spent or a piece of work is finished. Returns what was spent and reached."""
         if not self._work and self._has_stale_gains:

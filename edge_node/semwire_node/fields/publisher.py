@@ -25,6 +25,11 @@ class Publisher:
         """Input is no revision: peers see it once a map reflects it."""
         self.record = with_input(self.record, intake)
 
+    def outdate_map(self) -> None:
+        """As if a write had come that the map lacks."""
+        received = self.record.received
+        self.record = replace(self.record, received=replace(received, writes=received.writes + 1))
+
     def publish(self, *, new_labels: bool = False, whole: bool = False, skip: int = 0, **changes: Any) -> None:
         """Make these changes to the record, in a new revision.
 

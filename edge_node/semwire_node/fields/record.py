@@ -14,7 +14,7 @@ class FieldState(enum.StrEnum):
     """Its input has ended, and its last map is being made."""
     CLOSED = "closed"
     REBUILDING = "rebuilding"
-    """It was closed, but its stored map is damaged and is being made again."""
+    """It was closed, and its map is being made again: the stored one is damaged, or its classes were corrected."""
     FAILED = "failed"
     DELETED = "deleted"
 

@@ -24,6 +24,18 @@ def map_parts(published: PublishedMap, sums: Sums) -> Generator[int, None, dict[
     return {"sums": pack(sums), "map": (yield from published.pack())}
 
 
+def fit_parts(kept: Any) -> dict[str, bytes]:
+    return {} if kept is None else {"fit": pack(kept)}
+
+
+def read_fit(parts: Parts) -> Any:
+    """None if it is missing or damaged. The field's input then gives nearly the same."""
+    try:
+        return _read(parts, "fit", unpack)
+    except DamagedSnapshot:
+        return None
+
+
 def overlay_parts(refined: PublishedMap, found: dict[str, Any]) -> dict[str, bytes]:
     return {"refined": complete(refined.pack()), "found": pack(found)}
 

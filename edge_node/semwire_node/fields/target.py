@@ -19,6 +19,7 @@ from semwire_node.engine.target import (
     Park,
     Pending,
     Progress,
+    Remap,
     RunScope,
     Saved,
     SkipRevisions,
@@ -87,6 +88,8 @@ class FieldTarget:
                 self._raise_failure()
                 check_open(record)
                 return Admission(request, memory_needed(record, self._scope))
+            case SumPhases() if record.state is FieldState.REBUILDING:
+                return Admission(request)  # a whole run's fields may be waiting, and they take turns
             case GetResult() | SumPhases():
                 return Admission(request, memory_needed(record, self._scope) if self._will_catch_up else 0)
             case GetScan() if record.state is FieldState.OPEN or request.shape != record.opening.shape:
@@ -109,6 +112,8 @@ class FieldTarget:
                 self._guarded(life.park, event.at_once)
             case FollowClasses():
                 life.follow_classes()
+            case Remap():
+                life.remap(event.classes)
             case Saved():
                 life.parts.forget_unsaved()
             case SkipRevisions():

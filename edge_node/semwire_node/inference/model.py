@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.wire.messages import Channels, Phase, StartRun
+from semwire.wire.messages import Channels, Phase, SplitPhase, StartRun, TeachPhase, UnteachPhase
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.phases.library import Library
+from semwire_node.phases.library import Entry, Library
 from semwire_node.registry import Registry
 
 
@@ -42,8 +42,34 @@ class Segmenter(Protocol):
 
     def update(self, batch: Batch, closing: bool) -> Work: ...
 
+    def finish(self) -> Any:
+        """After the closing update: leave to the run what later fields should know.
+
+        Returns what `resume` needs, as plain values and arrays, or None if the input alone gives the same map.
+        """
+
+    def resume(self, kept: Any) -> None:
+        """Before the first update of a closed field that is mapped again."""
+
+
+class Forgetful:
+    """This is the part of a `Segmenter` whose fields leave nothing to each other."""
+
     def finish(self) -> None:
-        """After the closing update: leave to the run what later fields should know."""
+        return None
+
+    def resume(self, kept: Any) -> None:
+        raise AssertionError("nothing was kept")
+
+
+Correction = SplitPhase | TeachPhase | UnteachPhase
+
+
+class Corrected(NamedTuple):
+    phase: int
+    """The one that was made or named."""
+    moved: tuple[int, ...]
+    """Fields that hold any of these classes must be mapped again."""
 
 
 class ExampleInput(NamedTuple):
@@ -68,6 +94,12 @@ class Model(Protocol):
 
     def reference(self, key: int) -> np.ndarray | None:
         """A spectrum of the class without the blends at its edges, if the model has one."""
+
+    def lessons(self) -> Sequence[Entry]:
+        """What users have taught it."""
+
+    def correct(self, correction: Correction) -> Corrected:
+        """Raises, and changes nothing, if it cannot be done."""
 
     def state(self) -> Any:
         """What the model has learned of the run, as plain values and arrays."""
@@ -114,6 +146,14 @@ class FixedClasses:
 
     def reference(self, key: int) -> np.ndarray | None:
         return None
+
+    def lessons(self) -> Sequence[Entry]:
+        return ()
+
+    def correct(self, correction: Correction) -> Corrected:
+        raise InputError(
+            "model_mismatch", "this run's model has fixed classes; only discovered phases can be split or taught"
+        )
 
     def state(self) -> Any:
         return None

@@ -12,7 +12,7 @@ from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.gat import GatSegmenter
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import ExampleInput, FixedClasses, Patch
+from semwire_node.inference.model import ExampleInput, FixedClasses, Forgetful, Patch
 from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.phases.library import Library
 
@@ -80,7 +80,7 @@ class TrainedModel(FixedClasses):
         return (WindowedSegmenter if self._is_coarse else GatSegmenter)(self.bundle, self.channels, inputs, patches)
 
 
-class WindowedSegmenter:
+class WindowedSegmenter(Forgetful):
     def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
         self.offset = (0, 0)
         self.refresh: Work | None = None
@@ -109,6 +109,3 @@ class WindowedSegmenter:
     def own_label(self, point: int) -> int:
         y, x = self.graph.yx[point].tolist()
         return int(self.windowed.classify((slice(y, y + 1), slice(x, x + 1)))[0][0, 0])
-
-    def finish(self) -> None:
-        """Fields of a trained model leave nothing to each other."""

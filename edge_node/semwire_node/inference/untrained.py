@@ -8,7 +8,7 @@ from semwire_node.arrays import Work
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import MODELS, ExampleInput, FixedClasses, Model, Patch, Segmenter
+from semwire_node.inference.model import MODELS, ExampleInput, FixedClasses, Forgetful, Model, Patch, Segmenter
 from semwire_node.phases.library import Library
 
 _FOR_POINTS = "heights"
@@ -38,7 +38,7 @@ class UntrainedModel(FixedClasses):
         return self._for_points.segmenter(inputs, patches) if self._for_points else BlankSegmenter(inputs.shape)
 
 
-class BlankSegmenter:
+class BlankSegmenter(Forgetful):
     """This segmenter labels nothing."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
@@ -53,6 +53,3 @@ class BlankSegmenter:
 
     def own_label(self, point: int) -> int:
         return -1
-
-    def finish(self) -> None:
-        """Fields leave nothing to each other."""

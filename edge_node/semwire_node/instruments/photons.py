@@ -7,7 +7,9 @@ import numpy as np
 
 from semwire.wire.messages import EnergyAxis
 from semwire_node.arrays import kernel
-from semwire_node.chemistry import xray
+from semwire_node.chemistry.detector import Detector
+from semwire_node.chemistry.emission import Spectrometer
+from semwire_node.chemistry.formulas import composition_of
 from semwire_node.instruments.specimen import Measure
 
 _GUIDE = 4096
@@ -21,24 +23,28 @@ class EdsSettings:
     """The mean number of photons in a spectrum."""
     spill: float = 0.2
     """The share of photons that come from the four neighbouring pixels."""
-    detector: xray.Detector = xray.Detector()  # noqa: RUF009
+    detector: Detector = Detector()  # noqa: RUF009
     miscalibration_kev: float = 0.0
     """Every peak appears this much too high."""
 
 
 def simulated_eds(phases: np.ndarray, formulas: Sequence[str], eds: EdsSettings) -> Measure:
     """A detector over `phases`, an (h, w) map of indices into `formulas`."""
-    axis = eds.axis
-    true_axis = EnergyAxis(axis.offset_kev - eds.miscalibration_kev, axis.step_kev, axis.count)
-    spectra = [xray.spectrum(formula, true_axis, eds.beam_kv, eds.detector) for formula in formulas]
-    cumulative = np.cumsum(spectra, axis=1)
+    spectrometer = Spectrometer(eds.axis.edges_kev - eds.miscalibration_kev, eds.beam_kv, eds.detector)
+    spectra = np.array([spectrometer.shares(composition_of(formula)) for formula in formulas])
+    return drawn_from(phases, spectra, eds.counts, eds.spill)
+
+
+def drawn_from(phases: np.ndarray, spectra: np.ndarray, dose: float, spill: float) -> Measure:
+    """A detector over `phases`, an (h, w) map of indices into `spectra`, which may be measured ones."""
+    cumulative = np.cumsum(spectra / spectra.sum(axis=1, keepdims=True), axis=1)
     cumulative[:, -1] = 1
     guide = np.array([row.searchsorted(np.arange(_GUIDE) / _GUIDE) for row in cumulative], np.int32)
 
     def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        sources, shares = spill_sources(phases, yx, eds.spill)
-        photons = rng.poisson(eds.counts * shares, (len(yx), len(shares)))
-        counts = np.zeros((len(yx), axis.count), np.uint16 if eds.counts < 50_000 else np.uint32)
+        sources, shares = spill_sources(phases, yx, spill)
+        photons = rng.poisson(dose * shares, (len(yx), len(shares)))
+        counts = np.zeros((len(yx), spectra.shape[1]), np.uint16 if dose < 50_000 else np.uint32)
         _detect(sources.astype(np.int64), photons, cumulative, guide, rng, counts)
         return counts
 

@@ -1,12 +1,13 @@
 """A SEM played from a specimen. It talks to the worker as a real one would."""
 
 import semwire
+from semwire.client.library import Paths
 from semwire_node.instruments.specimen import Specimen
 
 _TILE_ROWS = 128
 
 
-def start_run(worker: semwire.Worker, specimen: Specimen, name: str) -> semwire.Run:
+def start_run(worker: semwire.Worker, specimen: Specimen, name: str, library: Paths | None = None) -> semwire.Run:
     return worker.start_run(
         name,
         pixel_um=specimen.pixel_um,
@@ -14,6 +15,7 @@ def start_run(worker: semwire.Worker, specimen: Specimen, name: str) -> semwire.
         kind=specimen.kind,
         beam_kv=specimen.beam_kv,
         offset=specimen.offset,
+        library=library,
     )
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from semwire_node.chemistry import xray
+from semwire_node.chemistry.atoms import backscatter
+from semwire_node.chemistry.formulas import composition_of
 from semwire_node.chemistry.minerals import RESIN, mineral
 from semwire_node.instruments import textures
 from semwire_node.instruments.photons import EdsSettings, simulated_eds
@@ -50,7 +51,7 @@ def simulate(
     formulas = [mineral(name).formula for name in recipe.classes]
     return Specimen(
         name=f"simulated-{seed}",
-        image=_bse_image(np.array([xray.backscatter(f) for f in formulas])[phases], grains, rng),
+        image=bse_image(backscatter(np.array([composition_of(formula) for formula in formulas]))[phases], grains, rng),
         channels=eds.axis,
         measure=simulated_eds(phases, formulas, eds),
         pixel_um=3.0,
@@ -61,7 +62,7 @@ def simulate(
     )
 
 
-def _bse_image(yields: np.ndarray, grains: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def bse_image(yields: np.ndarray, grains: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """16-bit grey on a TIMA's scale, on which gold nearly saturates."""
     shape = yields.shape[0], yields.shape[1]
     orientation = 1 + rng.uniform(0, 0.012) * rng.standard_normal(grains.max() + 1)[grains]

@@ -11,6 +11,11 @@ from scipy.optimize import nnls
 
 _TRUSTED = 2000.0
 _PRIOR_COUNTS = 0.2
+_PLACES = np.arange(-6, 15) / 8
+SAME = 0.012
+"""Spectra within this many nats a count are one material. Albite and oligoclase lie about 0.03 apart."""
+SIGMAS = 4.5
+"""A difference of fewer standard deviations may be noise."""
 
 
 def tempered(counts: np.ndarray) -> np.ndarray:
@@ -31,6 +36,16 @@ class Mixture(NamedTuple):
     @classmethod
     def empty(cls, bins: int) -> "Mixture":
         return cls(np.zeros((0, bins)), np.zeros(0))
+
+    @classmethod
+    def of(cls, counts: np.ndarray, posterior: np.ndarray) -> "Mixture":
+        """From rows of counts, and each row's weight in each phase."""
+        return cls((posterior.T @ counts).astype(float), posterior.sum(axis=0, dtype=float))
+
+    def grouped(self, groups: np.ndarray, count: int) -> "Mixture":
+        sums = np.zeros((count, self.sums.shape[1]))
+        np.add.at(sums, groups, self.sums)
+        return Mixture(sums, np.bincount(groups, self.sizes, count))
 
     def take(self, rows: np.ndarray | list[int] | slice) -> "Mixture":
         return Mixture(self.sums[rows], self.sizes[rows])
@@ -64,6 +79,29 @@ def distance(counts: np.ndarray, model: np.ndarray, model_counts: np.ndarray | f
     free, inflation = freedom(expected) + 1e-6, 1 + total / (model_counts + 1e-6)
     excess = statistic - free * inflation
     return excess / (2 * total + 1e-6), excess / (np.sqrt(2 * free + 4) * inflation)
+
+
+def places_along(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where spectra lie on the line from one set of shares, at 0, to another, at 1; and the variance of each place."""
+    contrast = np.log(second / first)
+    span = (second - first) @ contrast
+    totals = counts.sum(axis=1) + 1e-9
+    return (counts @ contrast / totals - first @ contrast) / span, 1 / (totals * span)
+
+
+def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """How many of these spectra lie halfway between two sets of shares, against how many lie at the thinner end.
+
+    Counting noise is taken out first, for it would fill any gap.
+    """
+    places, variances = places_along(counts, first, second)
+    variances += (_PLACES[1] - _PLACES[0]) ** 2 / 3
+    likelihoods = np.exp(-((places[:, None] - _PLACES) ** 2) / (2 * variances[:, None])) + 1e-6
+    density = np.ones(len(_PLACES))
+    for _ in range(15):
+        density *= (1 / (likelihoods @ density)) @ likelihoods
+    at_first, between, at_second = (density[np.abs(_PLACES - place) < 0.2].sum() for place in (0, 0.5, 1))
+    return float((between - 1) / (min(at_first, at_second) + 1e-9))
 
 
 def blend(counts: np.ndarray, parents: np.ndarray, most: int) -> np.ndarray:

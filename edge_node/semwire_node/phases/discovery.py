@@ -1,247 +1,246 @@
 """Finding the phases among a field's points, with no number of phases given.
 
-1. Split a sample into clusters for as long as that beats counting noise. This finds too many.
-2. Go through all points; those that fit no cluster seed clusters of their own, so rare phases are found.
-3. From the smallest up, fold in each cluster that is too like another, grades into another with no gap, or
-   is a blend of others, as spectra at grain edges are.
+1. Sum the points over regions of even grey, until each pool has enough counts.
+2. Split a sample of the pools into too many clusters, starting from the materials that are expected.
+3. Go through all pools; those that fit no cluster found clusters of their own, so rare phases are found.
+4. Fold together the clusters that are one material, and drop those that are blends.
+5. Part any phase that the image, or its single points, show to be two.
 
 Nothing here is random, so the outcome depends only on the points and the order they are listed in.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.phases.counting import Mixture, blend, distance, freedom, shares, tempered
+from semwire_node.phases.clustering import MAX_PHASES, cluster, halve, is_worth_it, refine_halves
+from semwire_node.phases.counting import SAME, SIGMAS, Mixture, distance, shares, tempered
+from semwire_node.phases.folding import BLEND, FEW, Folded, as_blend, fold
+from semwire_node.phases.found import Found
+from semwire_node.phases.layout import Layout
+from semwire_node.phases.lookalikes import part_by_looks
+from semwire_node.phases.pooling import Points, Pools, evenly, pool
 
-MAX_PHASES = 1000
 _SAMPLE = 3000
-_SLICE = 256
-_MAX_CLUSTERS = 40
-_MAX_OUTLIERS = 400
-_MAX_SEEDS = 40
-# In nats a count. Albite and oligoclase lie about 0.03 apart.
-_SAME = 0.012
-_BLEND = 0.012
-_FEW = 0.2
-_GRADED = 0.04
-_GRADED_POINTS = 20
-_GAP = 0.8
-_SIGMAS = 4.5
-_COHERENT = 0.6
-
-Read = Callable[[np.ndarray], np.ndarray]
-
-
-class Found(NamedTuple):
-    phases: Mixture
-    """The known phases, with this field's points added, followed by the new ones. Blends are left out."""
-    parts: Mixture
-    """The clusters that make up the phases; points are judged against these."""
-    membership: np.ndarray
-    """(parts, phases): 1 where a cluster counts as that phase."""
-
-    def posterior(self, counts: np.ndarray) -> np.ndarray:
-        return self.parts.posterior(counts)[0] @ self.membership
-
-    def with_phase(self, founder: Mixture) -> "Found":
-        membership = np.pad(self.membership, (0, 1))
-        membership[-1, -1] = 1
-        return Found(self.phases.join(founder), self.parts.join(founder), membership)
+_MOST_OUTLIERS = 400
+_MOST_FOUNDERS = 40
+# If this many founders prove to be phases, the outliers that were left out are likely to hold more.
+_MANY_NEW = 12
+_MOST_ROUNDS = 25
+_SAME_AS_KNOWN = 2 * SAME
+_FEW_POINTS = 10
+_TYPICAL_COUNTS = 300
+_SCARCE = 2
+_NEAR_ITS_PARENT = 0.06
+_LARGE_POOL = 6
+# In nats a count. Single points cannot show less.
+_UNPOOLED_APART = 0.08
+_UNPOOLED_STEPS = 20
 
 
-class _Verdict(NamedTuple):
-    parent: int
-    blend: bool
+class Discovered(NamedTuple):
+    found: Found
+    """The known phases, followed by the new ones."""
+    added: Mixture
+    """What this field's pure points add to each."""
+    sample: np.ndarray
+    """The counts of some pools that are no blends."""
 
 
-def discover(read: Read, beside: np.ndarray, known: Mixture) -> Generator[int, None, Found]:
-    """`read` gives the binned counts of points 0 to n - 1, and `beside[i]` is a point near point i."""
-    points = np.arange(len(beside), dtype=np.int32)
-    sample = []
-    chosen = evenly(points, _SAMPLE)
-    for start in range(0, len(chosen), _SLICE):
-        sample.append(tempered(read(chosen[start : start + _SLICE])))
-        yield 30 * _SLICE
-    clusters = yield from _split(np.concatenate(sample))
-    labels, misfit = np.zeros(len(points), np.int64), np.zeros(len(points))
-    sums, sizes, models = (
-        np.zeros_like(clusters.sums),
-        np.zeros_like(clusters.sizes),
-        shares(clusters.sums).astype(np.float32),
-    )
-    for start in range(0, len(points), _SLICE):
-        part = slice(start, start + _SLICE)
-        counts = tempered(read(points[part]))
-        posterior = clusters.posterior(counts)[0]
-        labels[part] = posterior.argmax(axis=1)
-        apart, sigmas = distance(counts, models[labels[part]], np.inf)
-        misfit[part] = np.where(sigmas > _SIGMAS, apart, 0)
-        sums, sizes = sums + posterior.T @ counts, sizes + posterior.sum(axis=0)
-        yield 50 * _SLICE
-    outliers = np.argsort(-misfit, kind="stable")[: min(_MAX_OUTLIERS, (misfit > _FEW / 3).sum())]
-    clusters = Mixture(sums, sizes)
-    if len(outliers):
-        clusters = yield from _seed(clusters, tempered(read(points[outliers])), outliers, labels)
-    members = np.bincount(labels, minlength=len(clusters.sizes))
-    coherence = np.bincount(labels, labels == labels[beside], len(members)) / (members + 4)
-    kept = clusters.sizes > min(0.5, clusters.sizes.max() / 2)
-    return (yield from _prune(known, clusters.take(kept), coherence[kept], np.concatenate(sample)))
+class _Discovery(NamedTuple):
+    found: Found
+    sample: np.ndarray
+    """The counts of an even sample of the pools."""
+    sample_looks: np.ndarray
+    sample_phases: np.ndarray
 
 
-def evenly(items: np.ndarray, most: int) -> np.ndarray:
-    """At most this many items. Golden-ratio steps are even, yet never in step with the rows of a grid."""
-    if len(items) <= most:
-        return items
-    return items[np.unique((np.arange(most) * 0.6180339887 % 1 * len(items)).astype(int))]
+def discover(points: Points, known: Mixture, listed: np.ndarray) -> Generator[int, None, Discovered]:
+    """`known` holds the phases of earlier fields, and `listed` the shares of a library's materials."""
+    pools = yield from pool(points)
+    sampled = evenly(np.arange(len(pools)), _SAMPLE)
+    pieces = []
+    for part in pools.in_slices(sampled):
+        pieces.append(pools.read(part))
+        yield 30 * int(pools.sizes[part].sum())
+    sample = np.concatenate(pieces)
+    seeds = np.vstack([shares(known.sums), listed])
+    clusters = yield from cluster(sample, seeds)
+    for _ in range(_MOST_ROUNDS):
+        clusters, labels, misfits = yield from _assign(pools, clusters)
+        first_founded = len(clusters.sizes)
+        clusters = yield from _found_clusters(pools, clusters, labels, misfits)
+        is_used = np.bincount(labels, minlength=len(clusters.sizes)) > 0
+        founded = np.flatnonzero(is_used) >= first_founded
+        clusters = clusters.take(is_used)
+        labels = (np.cumsum(is_used) - 1)[labels]
+        folded = yield from fold(clusters, Layout(pools, labels, sample, labels[sampled]), seeds)
+        if (founded & (folded.owners == np.arange(len(founded)))).sum() < _MANY_NEW or len(founded) >= MAX_PHASES:
+            break
+    found, phase_of = _as_phases(clusters, folded)
+    discovery = _Discovery(found, sample, pools.looks[sampled], phase_of[labels[sampled]])
+    parted = yield from _part_lookalikes(discovery, pools.sizes[sampled])
+    if parted.phase_count == found.phase_count:
+        parted = yield from _part_unpooled(found, pools, phase_of[labels])
+    found, added = yield from _among_known(parted, known)
+    return Discovered(found, added, sample[discovery.sample_phases >= 0])
 
 
 def first_new(counts: np.ndarray, labels: np.ndarray, phases: Mixture) -> int | None:
     """The row of tempered counts that most clearly is no known phase, nor a blend of them, if any is."""
     sums = phases.sums[labels]
     apart, sigmas = distance(counts, shares(sums), sums.sum(axis=1))
-    suspects = np.flatnonzero((apart > _BLEND + _FEW) & (sigmas > _SIGMAS))
-    worst_first = suspects[np.argsort(-apart[suspects], kind="stable")][:_MAX_SEEDS]
-    return next((int(row) for row in worst_first if _explain(counts[row], 1, phases, 0.0) is None), None)
+    suspects = np.flatnonzero((apart > BLEND + FEW) & (sigmas > SIGMAS))
+    worst_first = suspects[np.argsort(-apart[suspects], kind="stable")][:_MOST_FOUNDERS]
+    return next((int(row) for row in worst_first if as_blend(counts[row], 1, phases) is None), None)
 
 
-def _maximise(counts: np.ndarray, posterior: np.ndarray) -> Mixture:
-    return Mixture((posterior.T @ counts).astype(float), posterior.sum(axis=0, dtype=float))
+def _assign(pools: Pools, clusters: Mixture) -> Generator[int, None, tuple[Mixture, np.ndarray, np.ndarray]]:
+    """The clusters over all pools, with their sizes in points; each pool's cluster; and how far misfits lie off it."""
+    labels = np.zeros(len(pools), np.int64)
+    misfits = np.zeros(len(pools))
+    sums = np.zeros_like(clusters.sums)
+    sizes = np.zeros_like(clusters.sizes)
+    models = shares(clusters.sums).astype(np.float32)
+    for part in pools.in_slices(np.arange(len(pools))):
+        counts = pools.read(part)
+        posterior = clusters.posterior(counts)[0]
+        labels[part] = posterior.argmax(axis=1)
+        apart, sigmas = distance(counts, models[labels[part]], np.inf)
+        misfits[part] = np.where(sigmas > SIGMAS, apart, 0)
+        sums += posterior.T @ counts
+        sizes += pools.sizes[part].astype(np.float32) @ posterior
+        yield 50 * int(pools.sizes[part].sum())
+    return Mixture(sums, sizes), labels, misfits
 
 
-def _split(counts: np.ndarray) -> Generator[int, None, Mixture]:
-    posterior = np.ones((len(counts), 1), np.float32)
-    clusters = _maximise(counts, posterior)
-    unsplit = [0.0]
-    for _ in range(10):
-        parts: list[Mixture] = []
-        sizes = []
-        for index, size in enumerate(clusters.sizes):
-            halves = None
-            # A cluster that would not split is tried again only after it has changed.
-            if len(parts) + len(unsplit) - index < _MAX_CLUSTERS and abs(size - unsplit[index]) > 0.1 * size:
-                members = posterior[:, index] > 0.05
-                halves = yield from _halve(counts[members], posterior[members, index, None])
-            parts += [halves.take([0]), halves.take([1])] if halves else [clusters.take([index])]
-            sizes += [0.0, 0.0] if halves else [size]
-        if len(parts) == len(unsplit):
-            break
-        clusters, unsplit = Mixture(*map(np.concatenate, zip(*parts, strict=True))), sizes
-        for _ in range(4):
-            posterior = clusters.posterior(counts)[0]
-            clusters = _maximise(counts, posterior)
-            yield posterior.size // 8 + len(counts)
-    return clusters
-
-
-def _halve(counts: np.ndarray, weights: np.ndarray) -> Generator[int, None, Mixture | None]:
-    if len(counts) < 2:
-        return None
-    whole = _maximise(counts, weights)
-    mean, totals = shares(whole.sums[0]).astype(np.float32), counts.sum(axis=1, keepdims=True)
-    residuals = (counts - totals * mean) / np.sqrt((totals + 1) * (mean + 0.3 / len(mean))) * np.sqrt(weights)
-    direction = residuals.T @ np.sign(residuals @ residuals[(residuals**2).sum(axis=1).argmax()])
-    for _ in range(6):
-        direction = residuals.T @ (residuals @ (direction / (np.linalg.norm(direction) + 1e-9)))
-    side = (residuals @ direction > 0)[:, None]
-    posterior = np.hstack([side, ~side]).astype(np.float32)
-    yield 5 * len(counts) + 1000
-    for _ in range(6):
-        halves = _maximise(counts, posterior * weights)
-        posterior, likelihood = halves.posterior(counts)
-        yield 2 * len(counts) + 400
-    gain = weights[:, 0] @ (likelihood - whole.posterior(counts)[1])
-    minor = int(halves.sizes.argmin())
-    apart = distance(halves.sums[minor], shares(halves.sums[1 - minor]), halves.sums[1 - minor].sum())[0]
-    worth = gain > 1.1 * freedom(mean * halves.sums[minor].sum()) + 5 and apart > 0.7 * _SAME
-    return halves if worth and halves.sizes[minor] > 0.7 else None
-
-
-def _seed(
-    clusters: Mixture, counts: np.ndarray, points: np.ndarray, labels: np.ndarray
+def _found_clusters(
+    pools: Pools, clusters: Mixture, labels: np.ndarray, misfits: np.ndarray
 ) -> Generator[int, None, Mixture]:
     """Move outliers, the worst first, into clusters of their own; `labels` follows."""
-    free = np.ones(len(counts), bool)
-    fit = distance(counts, shares(clusters.sums)[labels[points]], np.inf)[0]
-    for _ in range(_MAX_SEEDS):
-        if not free.any():
+    outliers = np.argsort(-misfits, kind="stable")[: min(_MOST_OUTLIERS, (misfits > FEW / 3).sum())]
+    if not len(outliers):
+        return clusters
+    counts = pools.read(outliers)
+    is_free = np.ones(len(outliers), bool)
+    for _ in range(_MOST_FOUNDERS):
+        free = np.flatnonzero(is_free)
+        if not len(free):
             break
-        leader = free.argmax()
-        group = free & (distance(counts, shares(counts[leader]), counts[leader].sum())[0] < np.minimum(fit / 4, 0.05))
-        group[leader] = True
-        free &= ~group
-        np.subtract.at(clusters.sums, labels[points[group]], counts[group])
-        np.subtract.at(clusters.sizes, labels[points[group]], 1)
-        labels[points[group]] = len(clusters.sizes)
-        clusters = clusters.join(Mixture(counts[group].sum(axis=0, keepdims=True), group.sum(keepdims=True)))
-        yield 15 * len(counts) + 1000
-    return Mixture(np.maximum(clusters.sums, 0), clusters.sizes)
+        leader = counts[free[0]]
+        is_alike = distance(counts[free], shares(leader), leader.sum())[0] < np.minimum(
+            misfits[outliers[free]] / 4, 0.05
+        )
+        is_alike[0] = True
+        rows = free[is_alike]
+        group = outliers[rows]
+        is_free[rows] = False
+        np.subtract.at(clusters.sums, labels[group], counts[rows])
+        np.subtract.at(clusters.sizes, labels[group], pools.sizes[group])
+        labels[group] = len(clusters.sizes)
+        clusters = clusters.join(
+            Mixture(counts[rows].sum(axis=0, keepdims=True), pools.sizes[group].sum(keepdims=True))
+        )
+        yield 15 * len(free) + 1000
+    return Mixture(np.maximum(clusters.sums, 0), np.maximum(clusters.sizes, 0.5))
 
 
-def _prune(known: Mixture, clusters: Mixture, coherence: np.ndarray, sample: np.ndarray) -> Generator[int, None, Found]:
-    parts, fixed = known.join(clusters), len(known.sizes)
-    phases = Mixture(parts.sums.copy(), parts.sizes.copy())
-    coherence = np.concatenate([np.ones(fixed), coherence])
-    owner, pure = np.arange(len(parts.sizes)), np.ones(len(parts.sizes), bool)
-    nearest_part = parts.posterior(sample)[0].argmax(axis=1)
-    for _ in range(3):
-        before = owner.copy()
-        for index in fixed + np.argsort(phases.sizes[fixed:], kind="stable"):
-            others = np.setdiff1d(owner, [index])
-            if owner[index] != index or not len(others):
-                continue
-            verdict = _explain(phases.sums[index], phases.sizes[index], phases.take(others), coherence[index])
-            if verdict is None and phases.sizes[index] >= _GRADED_POINTS:
-                verdict = _grades_into(index, others, phases, sample, owner[nearest_part])
-            if verdict is not None:
-                pure[owner == index] &= not verdict.blend
-                owner[owner == index] = parent = others[verdict.parent]
-                if not verdict.blend:
-                    phases.sums[parent] += phases.sums[index]
-                    phases.sizes[parent] += phases.sizes[index]
-            yield 5000
-        if (owner == before).all():
-            break
-    new = np.setdiff1d(owner, np.arange(fixed))
-    kept = np.concatenate([np.arange(fixed), new[np.argsort(-phases.sizes[new], kind="stable")]])
-    kept = kept[: max(fixed, MAX_PHASES)]
+def _as_phases(clusters: Mixture, folded: Folded) -> tuple[Found, np.ndarray]:
+    """With the phase of each cluster, or -1 for a blend."""
+    standing, phase_of = np.unique(folded.owners, return_inverse=True)
+    found = Found(clusters, phase_of, folded.is_pure, len(standing)).take(folded.is_pure)
+    blends = np.flatnonzero(~folded.is_pure)
+    if len(blends):
+        # A blend's points mostly go to its parents. It stays as a part where a scarce phase would get them, and
+        # where it is so near its main parent that it may as well be the other end of a zoned grain.
+        typical = clusters.sums[blends] * _TYPICAL_COUNTS / (clusters.sums[blends].sum(axis=1, keepdims=True) + 1e-9)
+        takers = found.posterior(typical.astype(np.float32)).argmax(axis=1)
+        is_stolen = (takers != phase_of[blends]) & (takers != phase_of[folded.second_owners[blends]])
+        phases = found.phases()
+        is_stolen &= phases.sizes[takers] < _SCARCE * clusters.sizes[blends]
+        is_near = distance(clusters.sums[blends], shares(phases.sums[phase_of[blends]]), np.inf)[0] < _NEAR_ITS_PARENT
+        seconds = (folded.second_shares[blends] * ~is_near)[is_stolen | is_near]
+        blends = blends[is_stolen | is_near]
+        for owners, weights in ((blends, 1 - seconds), (folded.second_owners[blends], seconds)):
+            found = found.joined(
+                Mixture(clusters.sums[blends], clusters.sizes[blends] * weights), phase_of[owners], False
+            )
+        found = found.take(found.parts.sizes > 0)
+    return found, np.where(folded.is_pure, phase_of, -1)
+
+
+def _part_lookalikes(discovery: _Discovery, sizes: np.ndarray) -> Generator[int, None, Found]:
+    found, sample, looks, sample_phases = discovery
+    for phase in range(found.phase_count):
+        rows = np.flatnonzero(sample_phases == phase)
+        if halves := part_by_looks(sample[rows], looks[rows], sizes[rows]):
+            found = found.halved(phase, _as_many_counts(halves, found.phases().sums[phase]))
+        yield 2000 + len(rows)
+    return found
+
+
+def _part_unpooled(found: Found, pools: Pools, pool_phases: np.ndarray) -> Generator[int, None, Found]:
+    """Small grains of one grey share their pools, and only single points can tell them apart."""
+    for phase in range(found.phase_count):
+        own = np.flatnonzero(pool_phases == phase)
+        if len(own) < 2 or pools.sizes[own].mean() < _LARGE_POOL:
+            continue
+        # The pools hold more or less of each, which gives the direction.
+        pooled = pools.read(evenly(own, _SAMPLE // _LARGE_POOL))
+        halves, _ = yield from halve(pooled, np.ones((len(pooled), 1), np.float32))
+        counts = tempered(pools.points.read(evenly(pools.members(own)[0], _SAMPLE)))
+        start = Mixture(halves.sums, np.ones(2)).posterior(counts)[0]
+        halves, gain = yield from refine_halves(counts, np.ones((len(counts), 1), np.float32), start, _UNPOOLED_STEPS)
+        apart = distance(halves.sums[0], shares(halves.sums[1]), halves.sums[1].sum())[0]
+        if not is_worth_it(halves, gain) or apart < _UNPOOLED_APART or halves.sizes.min() < _LARGE_POOL:
+            continue
+        phases = found.phases()
+        others = phases.take(np.arange(found.phase_count) != phase)
+        halves = halves.take(np.argsort(-halves.sizes, kind="stable"))
+        # A half that is another phase, or a blend with one, only came in at the pools' edges.
+        if not any(_is_explained(halves.take([row]), others.join(halves.take([1 - row]))) for row in range(2)):
+            found = found.halved(phase, _as_many_counts(halves, phases.sums[phase]))
+    return found
+
+
+def _is_explained(phase: Mixture, others: Mixture) -> bool:
+    return as_blend(phase.sums[0], phase.sizes[0], Mixture(others.sums, np.full(len(others.sizes), 1e9))) is not None
+
+
+def _as_many_counts(halves: Mixture, whole: np.ndarray) -> Mixture:
+    return Mixture(halves.sums * whole.sum() / halves.sums.sum(), halves.sizes)
+
+
+def _among_known(found: Found, known: Mixture) -> Generator[int, None, tuple[Found, Mixture]]:
+    """Renumber the phases so that the known ones come first, and the new ones follow by falling size."""
+    phases = found.phases()
+    count = len(known.sizes)
+    places = np.full(found.phase_count, -1)
+    next_place = count
+    for phase in np.argsort(-phases.sizes, kind="stable"):
+        if count:
+            places[phase] = _known_place(found, phases.take([phase]), phase, known, places)
+            yield 3000
+        is_stray = count and places[phase] < 0 and phases.sizes[phase] < _FEW_POINTS
+        if is_stray and as_blend(phases.sums[phase], phases.sizes[phase], known.join(phases.take(places >= 0))):
+            continue
+        if places[phase] < 0 and next_place < MAX_PHASES:
+            places[phase] = next_place
+            next_place += 1
+    found = found._replace(owners=places[found.owners], phase_count=next_place).take(places[found.owners] >= 0)
     # How common a phase was in other fields says little of this one.
-    parts.sizes[:fixed] = 0.5
-    return Found(phases.take(kept), parts.take(pure), (owner[pure, None] == kept).astype(np.float32))
+    return found.joined(Mixture(known.sums, np.full(count, 0.5)), np.arange(count)), found.phases()
 
 
-def _grades_into(
-    index: int, others: np.ndarray, phases: Mixture, sample: np.ndarray, labels: np.ndarray
-) -> _Verdict | None:
-    """A like phase with no gap between it and this one: the two are ends of one variable material."""
-    models = shares(phases.sums)
-    apart = distance(phases.sums[index], models[others], phases.sums[others].sum(axis=1))[0]
+def _known_place(found: Found, own: Mixture, phase: int, known: Mixture, places: np.ndarray) -> int:
+    """The known phase that this one is, or -1."""
+    counts = own.sums[0]
+    apart, sigmas = distance(counts, shares(known.sums), known.sums.sum(axis=1))
     nearest = int(apart.argmin())
-    if apart[nearest] > _GRADED:
-        return None
-    contrast = np.log(models[index] / models[others[nearest]])
-    counts = sample[(labels == index) | (labels == others[nearest])]
-    start, end = models[others[nearest]] @ contrast, models[index] @ contrast
-    place = (counts @ contrast / (counts.sum(axis=1) + 1e-9) - start) / (end - start + 1e-12)
-    at_other, between, at_own = ((np.abs(place - centre) < 0.2).sum() for centre in (0, 0.5, 1))
-    return _Verdict(nearest, False) if between > _GAP * min(at_own, at_other) + 2 else None
-
-
-def _explain(counts: np.ndarray, size: float, others: Mixture, coherence: float) -> _Verdict | None:
-    """The phase that these counts are the same as, or the main one of those they are a blend of, or None."""
-    models, totals = shares(others.sums), others.sums.sum(axis=1)
-    apart, sigmas = distance(counts, models, totals)
-    nearest = int(apart.argmin())
-    if apart[nearest] < _SAME + _FEW / 4 / size or sigmas[nearest] < _SIGMAS:
-        return _Verdict(nearest, False)
-    # Blends lie along edges and are scarcer than what they blend; a mineral between two others need not be.
-    plentiful = np.flatnonzero(others.sizes > size / 8)
-    if coherence > _COHERENT or not len(plentiful):
-        return None
-    weights = blend(counts, models[plentiful], 3 if size < 10 else 2)
-    sizes = others.sizes[plentiful]
-    apart, sigmas = distance(counts, weights @ models[plentiful], 1 / (weights**2 / (totals[plentiful] + 1e-6)).sum())
-    scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
-    fits = apart < _BLEND + _FEW / size or sigmas < _SIGMAS
-    return _Verdict(int(plentiful[weights.argmax()]), True) if scarce and fits else None
+    # A phase that varies within this field may differ as much from field to field.
+    parts = found.parts.take((found.owners == phase) & found.is_pure)
+    spread = np.average(np.maximum(distance(parts.sums, shares(counts), np.inf)[0], 0), weights=parts.sizes + 1e-9)
+    is_same = apart[nearest] < _SAME_AS_KNOWN + FEW / 4 / (own.sizes[0] + 1e-9) + 2 * spread
+    # If that place is taken, this field has told the two apart.
+    return nearest if sigmas[nearest] < SIGMAS or (is_same and nearest not in places) else -1

@@ -4,72 +4,134 @@ Invariants: an id is given once and always means the same material; a phase that
 `settled`, and every later fit starts from it. Any other is provisional, and a fit may drop it.
 """
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from semwire.wire.messages import Channels, Phase
-from semwire_node.chemistry.colors import BACKGROUND, class_color
+from semwire.wire.messages import Channels, EnergyAxis, Phase
+from semwire_node.chemistry.colors import BACKGROUND, unused_color
+from semwire_node.chemistry.minerals import group_and_density
+from semwire_node.phases.binning import phase_bins
+from semwire_node.phases.corrections import Corrections
 from semwire_node.phases.counting import Mixture, distance, shares
-from semwire_node.phases.elements import Composition, estimate_shift, read_composition
-from semwire_node.phases.library import Library, distances, distances_if_blended
+from semwire_node.phases.library import Library
+from semwire_node.phases.naming.descriptions import Description, Namer, Reading
+from semwire_node.phases.naming.legend import distinct_colors, distinct_phases
+from semwire_node.phases.naming.spectra import SpectrumNamer
+from semwire_node.phases.naming.windows import WindowNamer
 
 # A refit moves a phase by less than this, in nats a count.
 _SAME_ID = 0.06
-# Signature distances within which a library entry fits: the least and most allowed, and for a mere suggestion.
-_TIGHT, _LOOSE, _SUGGEST = 0.05, 0.15, 0.25
+_STATE_VERSION = 2
 
 
 @dataclass
-class _Record:
+class Record:
     sums: np.ndarray
     size: float
-    composition: Composition | None = None
-    read_from: float = 0.0
-    """The counts behind `composition`."""
-    dark: bool = False
-    reference: np.ndarray | None = None
-    apart: np.ndarray | None = None
-    """From each entry of the library that the worker has now."""
+    reading: Reading | None = None
+    description: Description | None = None
+    halves: Mixture | None = None
+    """The two clusters that it would best be split into."""
+    is_outdated: bool = False
+    """A correction has changed which points it has since it was read."""
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "Record":
+        reading, description, halves = saved["reading"], saved["description"], saved["halves"]
+        description = description and Description(Phase(**description[0]), *description[1:])
+        parts: dict[str, Any] = {
+            "reading": reading and Reading(*reading),
+            "description": description,
+            "halves": halves and Mixture(*halves),
+        }
+        return cls(**saved | parts)
 
 
 class PhaseRegistry:
-    def __init__(self, channels: Channels, beam_kv: float | None, bins: int, library: Library) -> None:
-        self.settled = Mixture.empty(bins)
+    def __init__(self, channels: Channels, beam_kv: float | None, library: Library) -> None:
+        self.bins = phase_bins(channels)
+        self.settled = Mixture.empty(self.bins.size)
         self.settled_ids: list[int] = []
         self.phases: dict[int, Phase] = {}
-        self._channels, self._beam_kv, self._library = channels, beam_kv, library
-        self._records: list[_Record] = []
-        self._shift_kev, self._shift_from = 0.0, 0.0
+        self.records: list[Record] = []
+        self.corrections = Corrections()
+        self._latest_ids: list[int] = []
+        """Of the field that was last named."""
+        self._namer: Namer
+        if isinstance(channels, EnergyAxis):
+            self._namer = SpectrumNamer(channels, beam_kv, library)
+        else:
+            self._namer = WindowNamer(channels, beam_kv, library)
 
     def state(self) -> Any:
-        records = [(r.sums, r.size, r.composition, r.read_from, r.dark, r.reference) for r in self._records]
-        return self.settled, self.settled_ids, records, self._shift_kev, self._shift_from
+        return {
+            "version": _STATE_VERSION,
+            "settled": self.settled,
+            "settled_ids": self.settled_ids,
+            "latest_ids": self._latest_ids,
+            "records": self.records,
+            "corrections": self.corrections,
+            "namer": self._namer.state(),
+        }
 
     def restore(self, phases: Mapping[int, Phase], state: Any) -> None:
-        settled, ids, records, self._shift_kev, self._shift_from = state
-        self.phases, self.settled, self.settled_ids = dict(phases), Mixture(*settled), list(ids)
-        self._records = [_Record(sums, size, read and Composition(*read), *rest) for sums, size, read, *rest in records]
+        self.phases = dict(phases)
+        if not isinstance(state, dict):
+            return self._restore_version_1(*state[:3])
+        self.settled = Mixture(*state["settled"])
+        self.settled_ids = list(state["settled_ids"])
+        self._latest_ids = list(state["latest_ids"])
+        self.records = list(map(Record.of, state["records"]))
+        self.corrections = Corrections.of(state["corrections"])
+        self._namer.restore(state["namer"])
+
+    def _restore_version_1(self, settled: Any, ids: Sequence[int], records: Any) -> None:
+        """Its phases keep their names until the run next maps a field."""
+        self.settled = Mixture(*settled)
+        self.settled_ids = list(ids)
+        for sums, size, _, _, is_dark, reference in records:
+            self.records.append(Record(sums, size, None if reference is None else Reading(reference, is_dark=is_dark)))
+
+    @property
+    def ids_in_use(self) -> list[int]:
+        """Settled phases first. Other open fields may hold a few more."""
+        children = [division.child for division in self.corrections.divisions]
+        ids = dict.fromkeys([*self.settled_ids, *children, *self._latest_ids])
+        return [key for key in ids if key not in self.corrections.retired]
+
+    def listed_shares(self) -> Generator[int, None, np.ndarray]:
+        """Those of the library's materials, in the bins."""
+        return shares(self.bins.apply((yield from self._namer.listed_shares())).astype(float))
 
     def identify(self, found: Mixture, taken: list[int]) -> list[int]:
         """An id for each phase found, other than those `taken`: that of a like earlier phase, or a new one."""
+        reserved = {*taken, *self.corrections.retired, *(each.child for each in self.corrections.divisions)}
+        free = [key for key in range(len(self.records)) if key not in reserved]
+        earlier = np.array([self.records[key].sums for key in free]).reshape(-1, self.bins.size)
+        doubts = np.array([0.02 / (1 + self.records[key].size) ** 0.5 for key in free])
+        models = shares(earlier)
         ids: list[int] = []
         for sums, size in zip(*found, strict=True):
-            free = [i for i in range(len(self._records)) if i not in taken and i not in ids]
-            key = len(self._records)
-            if free:
-                earlier = np.array([self._records[i].sums for i in free])
-                apart = distance(sums, shares(earlier), earlier.sum(axis=1))[0]
-                doubt = np.maximum(apart, 0) + [0.02 / (1 + self._records[i].size) ** 0.5 for i in free]
-                key = free[doubt.argmin()] if doubt.min() < _SAME_ID else key
-            if key == len(self._records):
-                self._records.append(_Record(sums, size))
-                self.phases[key] = Phase(key, f"Phase {key}", class_color(key), "unknown")
-            self._records[key].sums, self._records[key].size = sums, size
+            apart = np.maximum(distance(sums, models, earlier.sum(axis=1))[0], 0) + doubts
+            if apart.min(initial=np.inf) < _SAME_ID:
+                key = free[apart.argmin()]
+                doubts[apart.argmin()] = np.inf
+                self.records[key].sums = sums
+                self.records[key].size = size
+            else:
+                key = self.add(sums, size, [*taken, *ids])
             ids.append(key)
         return ids
+
+    def add(self, sums: np.ndarray, size: float, beside: Sequence[int]) -> int:
+        key = len(self.records)
+        self.records.append(Record(sums, size))
+        used = {self.phases[other].color for other in (*beside, *self.ids_in_use)}
+        self.phases[key] = Phase(key, f"Phase {key}", unused_color(used), "unknown")
+        return key
 
     def settle(self, ids: list[int], added: Mixture) -> None:
         """Take in what a closing field added to each of its phases."""
@@ -79,70 +141,57 @@ class PhaseRegistry:
         rows = [self.settled_ids.index(key) for key in ids]
         self.settled.sums[rows] += added.sums
         self.settled.sizes[rows] += added.sizes
-
-    def reference(self, key: int) -> np.ndarray | None:
-        """The sum of the phase's purest spectra."""
-        return self._records[key].reference
+        for key, sums, size in zip(self.settled_ids, *self.settled, strict=True):
+            self.records[key].sums = sums
+            self.records[key].size = size
+        self._namer.settle()
 
     def counts_read(self, key: int) -> float:
-        return self._records[key].read_from
+        record = self.records[key]
+        return float(record.reading.counts.sum()) if record.reading and not record.is_outdated else 0.0
 
-    def describe(self, spectra: dict[int, np.ndarray], dark: set[int]) -> Generator[int, None, None]:
-        """Name phases from sums of their purest spectra. `dark` ones give few X-rays and little BSE signal."""
-        if not spectra:
-            return
-        total = np.sum(list(spectra.values()), axis=0)
-        if total.sum() > 3 * self._shift_from:
-            self._shift_kev = yield from estimate_shift(total, self._channels)
-            self._shift_from = total.sum()
-        signatures = yield from self._library.signatures(self._channels, self._beam_kv)
-        for key, counts in spectra.items():
-            record = self._records[key]
-            record.composition = read_composition(counts, self._channels, self._shift_kev)
-            record.read_from, record.dark, record.reference = float(counts.sum()), key in dark, counts
-            record.apart = None
-            yield 20_000
-        read = [(record, record.composition.signature) for record in self._records if record.composition]
-        for record, signature in read:
-            if record.apart is None:
-                # A host is more plentiful than what it holds, and is not the same material under an old id.
-                hosts = np.array([own for other, own in read if other.size > record.size / 2]).reshape(
-                    -1, len(signature)
-                )
-                hosts = hosts[distances(signature, hosts, self._channels) > _SUGGEST]
-                record.apart = distances_if_blended(signature, signatures, hosts, self._channels)
-                yield 8000
-        # How well the best-matched phases fit shows how well the library suits this detector.
-        fits = [record.apart.min() for record in self._records if record.apart is not None and record.read_from]
-        limit = float(np.clip(2.5 * np.percentile(fits or [0], 25), _TIGHT, _LOOSE))
-        for key, phase in self.phases.items():
-            named = self._name(phase, self._records[key], limit)
-            if named != phase:  # closed fields hold on to their phases, and can share those that stay the same
-                self.phases[key] = named
+    def describe(self, ids: Sequence[int], fresh: Mapping[int, Reading], is_final: bool) -> Generator[int, None, None]:
+        """Name the phases `ids` of a field, some of which have `fresh` readings."""
+        for key, reading in fresh.items():
+            self.records[key].reading = reading
+            self.records[key].is_outdated = False
+        self._latest_ids = list(ids)
+        readings = {key: held for key in self.ids_in_use if (held := self.records[key].reading)}
+        changed = [key for key in readings if key in fresh or self.records[key].description is None]
+        if changed:
+            lessons = [lesson.entry for lesson in self.corrections.lessons]
+            for key, description in (yield from self._namer.describe(readings, changed, lessons, is_final)).items():
+                self.records[key].description = description
+        self._latest_ids = list(ids)
+        self.show()
 
-    def _name(self, phase: Phase, record: _Record, limit: float) -> Phase:
-        if record.composition is None or record.apart is None:
-            return phase
-        main, color = record.composition.main, class_color(phase.id)
-        entries = [self._library.entries[i] for i in np.argsort(record.apart, kind="stable")]
-        # With few counts, noise moves the signature and minor elements go unseen.
-        excess = record.apart.min() - min(2 / (record.read_from + 1) ** 0.5 + 400 / (record.read_from + 1), _LOOSE)
-        suggestions = tuple(dict.fromkeys(entry.name for entry in entries))[:3]
-        formula, named = "-".join(main) or "low counts", self._library.definite and excess < limit
-        # The signature leaves carbon out, so only a saved background can speak for a carbon spectrum.
-        if record.composition.carbon > 0.6 or (entries[0].background if named else record.dark):
-            return Phase(phase.id, "Background", BACKGROUND, "background", main)
-        if named:
-            return Phase(
-                phase.id,
-                entries[0].name,
-                entries[0].color or color,
-                "library",
-                main,
-                suggestions,
-                (),
-                entries[0].density_g_cm3,
-            )
-        if not self._library.definite and excess < _SUGGEST:
-            return Phase(phase.id, f"{formula} ({entries[0].name}?)", color, "suggested", main, suggestions)
-        return Phase(phase.id, f"Unknown {formula}", color, "unknown", main, suggestions)
+    def show(self) -> None:
+        """Bring `phases` up to date with the descriptions and the corrections."""
+        in_use = self.ids_in_use
+        descriptions = {key: description for key in in_use if (description := self._description(key))}
+        sizes = {key: self.records[key].size for key in descriptions}
+        shown = distinct_phases(descriptions, sizes, self.corrections.kept_apart)
+        wanted = {key: self.phases[key].color for key in in_use if self.phases[key].color != BACKGROUND}
+        given = {key: phase.color for key, phase in shown.items() if phase.color}
+        colors = distinct_colors(
+            dict.fromkeys(in_use, "") | wanted | given, sorted(in_use, key=lambda key: key not in given)
+        )
+        names = {phase.name.casefold() for phase in shown.values()}
+        for key, before in self.phases.items():
+            if key in shown:
+                phase = replace(shown[key], id=key, color=given.get(key) or colors[key])
+            elif before.name.casefold() in names and not before.is_background:
+                phase = replace(before, name=f"{before.name} ({key})")
+            else:
+                continue
+            if phase != before:  # closed fields hold on to their phases, and can share those that stay the same
+                self.phases[key] = phase
+
+    def _description(self, key: int) -> Description | None:
+        description = self.records[key].description
+        if name := self.corrections.name_of(key):
+            phase = description.phase if description else self.phases[key]
+            group, density = group_and_density(name)
+            phase = replace(phase, name=name, color="", status="named", group=group, density_g_cm3=density)
+            return Description(phase, True)
+        return description

@@ -8,12 +8,13 @@ import tifffile
 from semwire.maps.mirror import Result
 from semwire.maps.pictures import areas
 from semwire_node.instruments.specimen import Specimen
+from semwire_node.reports.composition import composition_table
 from semwire_node.reports.pictures import save_map
 from semwire_node.reports.sheets import write_csv
 
 
 def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = True) -> None:
-    """Write `labels.tif`, `classes.csv` and, if `plot`, `map.png`; and from stages `regions.tif` and `diagram.csv`."""
+    """Write `labels.tif`, `classes.csv` and, if `plot`, `map.png`; and what there is of compositions and stages."""
     per_cm = 1e4 / result.pixel_um
     tifffile.imwrite(
         folder / "labels.tif",
@@ -32,5 +33,7 @@ def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = 
     for key, separator in (("elements", " "), ("suggestions", "; ")):
         table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])
     write_csv(folder / "classes.csv", table | {"pixels": pixels, "area_percent": 100 * pixels / result.labels.size})
+    if any(phase.wt_pct for phase in phases):
+        write_csv(folder / "composition.csv", composition_table([phase for phase in phases if not phase.is_background]))
     if plot:
         save_map(folder / "map.png", specimen, result)

@@ -13,8 +13,9 @@ from semwire.client.library import PhaseSpectrum
 from semwire.maps.pictures import colour
 from semwire.mineralogy import Table, Tables
 from semwire.mineralogy.tables import GRADES
-from semwire.wire.messages import EnergyAxis, RunInfo
-from semwire_node.phases.elements import main_line_kev
+from semwire.wire.messages import EnergyAxis, Phase, RunInfo
+from semwire_node.chemistry.emission import main_line_kev
+from semwire_node.reports.composition import composition_table
 from semwire_node.reports.pictures import add_scale_bar, plain_text
 from semwire_node.reports.sheets import rows_of
 from semwire_node.reports.stitching import Stitched
@@ -66,6 +67,16 @@ def _table(table: Table, colors: Sequence[str]) -> str:
         for row, color in zip(rows_of(table), colors, strict=True)
     )
     return f"<div><table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in body)}</table></div>"
+
+
+def _compositions(phases: Sequence[Phase], colors: list[str]) -> list[str]:
+    if not any(phase.wt_pct for phase in phases):
+        return []
+    return [
+        "<h2>Composition</h2><p>From each phase's purest points. composition.csv has the uncertainties, the oxides "
+        "and what the spectra cannot settle.</p>",
+        _table(composition_table(phases, with_errors=False), colors),
+    ]
 
 
 def _map(tables: Tables, stitched: Stitched) -> Figure:
@@ -168,6 +179,7 @@ def render(
         f"{summary['known_density_pct']:.0f}% of the area.</p>",
         _embed(_modal(tables.modal, colors), "Area shares"),
         _table(tables.modal, colors),
+        *_compositions([tables.classes[key] for key in keys], colors),
         f"<h2>Grain size</h2><p>{_count(summary['grains'], 'grain')} "
         f"in {_count(summary['particles'], 'particle')}, "
         "as cut by the section. Touching grains of one phase "

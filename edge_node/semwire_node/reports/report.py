@@ -12,6 +12,7 @@ from tqdm import tqdm
 import semwire
 from semwire.mineralogy import Table, Tables
 from semwire_node.reports import page
+from semwire_node.reports.composition import composition_table
 from semwire_node.reports.defects import defect_table, write_strip_tables
 from semwire_node.reports.emsa import write_emsa
 from semwire_node.reports.sheets import XLSX_ROWS, write_csv, write_xlsx
@@ -61,6 +62,9 @@ def write_report(
                 name, table = f"largest {XLSX_ROWS} {name}", _largest(table)
             sheets[name] = table
             bar.update()
+        if any(phase.wt_pct for phase in tables.classes.values()):
+            sheets["composition"] = composition_table([tables.classes[key] for key in tables.modal["phase"].tolist()])
+            write_csv(folder / "composition.csv", sheets["composition"], about)
         write_xlsx(folder / "tables.xlsx", sheets)
         bar.update()
         stitched.write_ome_tiff(folder / "map.ome.tif", tables.classes, tables.pixel_um, about)

@@ -10,11 +10,13 @@ import torch
 from scipy import ndimage, special
 from torch import Tensor, nn
 
+from semwire_exporter.classfree.counts import MeasuredShares, detector_over, made_up_shares
 from semwire_exporter.classfree.network import FEATURES, Chances, ImageFeatures, Vote, as_tensors
-from semwire_exporter.classfree.scenes import Scene, Scenes, made_up_counts
+from semwire_exporter.classfree.scenes import Scene, Scenes
 from semwire_exporter.config import Config
 from semwire_exporter.task import Task
 from semwire_node.graph.joint import GraphSettings, JointGraph
+from semwire_node.inference.classfree.company import in_company
 from semwire_node.inference.classfree.evidence import Beliefs, Evidence, beliefs_of, gather, pooled_beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable, grey_table
 from semwire_node.inference.greyscale import GreyImage, estimate_scale
@@ -24,6 +26,14 @@ _SIDE = 224
 _POOL = 120
 # Making an episode costs more than learning from it, so each is drawn from several times.
 _STEPS_PER_EPISODE = 3
+_AT_POINTS = 0.22
+# Small scenes that are measured nearly everywhere, as in a fast element map.
+_DENSE = 0.2
+_DENSE_SIDE = 96
+_DOSES = (8, 1500)
+_WITH_MEASURED_SPECTRA = 0.6
+
+DrawShares = Callable[[int, np.random.Generator], np.ndarray]
 
 
 @dataclass(eq=False)
@@ -76,7 +86,9 @@ def own_pixels(episode: Episode) -> np.ndarray:
     return (episode.graph.yx[:, 0] * episode.graph.shape[1] + episode.graph.yx[:, 1]).astype(np.int32)
 
 
-def make_episode(scene: Scene, settings: GraphSettings, rng: np.random.Generator) -> Episode:
+def make_episode(
+    scene: Scene, settings: GraphSettings, rng: np.random.Generator, draw_shares: DrawShares = made_up_shares
+) -> Episode:
     grey, labels = scene
     shape, whole = labels.shape, (slice(0, labels.shape[0]), slice(0, labels.shape[1]))
     picture = GreyImage.empty(np.ones(shape, bool))
@@ -86,12 +98,13 @@ def make_episode(scene: Scene, settings: GraphSettings, rng: np.random.Generator
     yx = _positions(picture, rng).astype(np.int32)
     graph = JointGraph(shape, settings)
     sum(graph.extend(yx))
-    posterior, truth = _measure(labels, yx, rng)
+    posterior, truth = _measure(labels, yx, draw_shares, rng)
     raw = beliefs_of(posterior)
-    beside = graph.nearest.points[yx[:, 0] * shape[1] + yx[:, 1], 1]
-    table = grey_table(
-        picture.bins[yx[:, 0], yx[:, 1]], raw.phases[:, 0].copy(), raw.phases[beside, 0], posterior.shape[1]
-    )
+    around = graph.nearest.points[yx[:, 0] * shape[1] + yx[:, 1]]
+    around = np.where(around < 0, np.arange(len(yx))[:, None], around)
+    raw = Beliefs(*in_company(raw, around, picture.smooth[yx[:, 0], yx[:, 1]], scale.spread))
+    judged = raw.phases[:, 0].copy()
+    table = grey_table(picture.bins[yx[:, 0], yx[:, 1]], judged, judged[around[:, 1]], posterior.shape[1])
     return Episode(picture, scale.spread, graph, table, raw, truth.ravel())
 
 
@@ -99,6 +112,8 @@ def _positions(picture: GreyImage, rng: np.random.Generator) -> np.ndarray:
     """A grid, random points, or points that crowd where the image is busy, as an adaptive sampler's do."""
     shape, kind = picture.grey.shape, rng.choice(["grid", "random", "busy"], p=[0.4, 0.15, 0.45])
     fraction = np.exp(rng.uniform(*np.log((0.006, 0.13) if rng.random() < 0.85 else (0.0003, 0.4))))
+    if max(shape) <= _DENSE_SIDE:
+        return pattern("random", shape, min(1.0, rng.uniform(0.2, 1.5)), rng)
     if kind != "busy":
         return pattern(kind, shape, max(fraction, 4 / picture.grey.size), rng)
     edges = np.log1p(ndimage.gaussian_gradient_magnitude(picture.smooth, 1))
@@ -111,12 +126,14 @@ def _positions(picture: GreyImage, rng: np.random.Generator) -> np.ndarray:
     return np.stack(np.divmod(chosen, shape[1]), axis=1)
 
 
-def _measure(labels: np.ndarray, yx: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's phase probabilities from made-up element counts, and the labels in the same numbering."""
+def _measure(
+    labels: np.ndarray, yx: np.ndarray, draw_shares: DrawShares, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's phase probabilities from its counts, and the labels in the same numbering."""
     present, truth = np.unique(labels, return_inverse=True)
     count = len(present)
-    spectra, measure = made_up_counts(truth, (12, 1500), rng)
-    counts = measure(yx, rng)
+    spectra = draw_shares(count, rng)
+    counts = detector_over(truth, spectra, _DOSES, rng)(yx, rng)
     # Discovery misses some of the phases that have only a point or two.
     sizes = np.bincount(truth[yx[:, 0], yx[:, 1]], minlength=count)
     found = (sizes > 0) & ((sizes >= 4) | (sizes == sizes.max()) | (rng.random(count) < 0.7))
@@ -130,6 +147,7 @@ class Episodes(Task):
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
         self._scenes = Scenes(config, folder)
+        self._measured = MeasuredShares(folder / config.spectra) if config.spectra else None
         self._episode: Callable[[int], Episode] = lru_cache(2 * _POOL)(lambda number: self._make(number, False))
 
     def network(self) -> Network:
@@ -137,7 +155,7 @@ class Episodes(Task):
 
     def draw(self, step: int, rng: np.random.Generator) -> Example:
         episode = self._episode(step // _STEPS_PER_EPISODE + int(rng.integers(_POOL)))
-        if rng.random() < 0.12:
+        if rng.random() < _AT_POINTS:
             pixels = own_pixels(episode)
             return Example(episode, self._labelled(episode, rng.choice(pixels, self._size // 2)), False)
         return Example(
@@ -159,4 +177,8 @@ class Episodes(Task):
 
     def _make(self, number: int, held_out: bool) -> Episode:
         rng = np.random.default_rng([self._config.seed, number, held_out, 1])
-        return make_episode(self._scenes.draw(_SIDE, held_out, rng), self._config.graph, rng)
+        draw_shares = (
+            self._measured.draw if self._measured and rng.random() < _WITH_MEASURED_SPECTRA else made_up_shares
+        )
+        side = _DENSE_SIDE if rng.random() < _DENSE else _SIDE
+        return make_episode(self._scenes.draw(side, held_out, rng), self._config.graph, rng, draw_shares)

@@ -5,19 +5,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from semwire_exporter.classfree.counts import log_uniform
 from semwire_exporter.config import Config
 from semwire_exporter.sources import read_labelled_maps
 from semwire_node.instruments import textures
-from semwire_node.instruments.photons import spill_sources
-from semwire_node.instruments.specimen import Measure
 
-WINDOWS = 10
 Scene = tuple[np.ndarray, np.ndarray]
 """An (h, w) grey image, and labels from 0 on with -1 for unlabelled."""
-
-
-def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def real_scene(image: np.ndarray, labels: np.ndarray, side: int, rng: np.random.Generator) -> Scene:
@@ -44,7 +38,7 @@ def real_scene(image: np.ndarray, labels: np.ndarray, side: int, rng: np.random.
 def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
     """Rock with random grey levels, seen through the faults of real sections and real reference maps."""
     shape, count = (side, side), int(rng.integers(3, 12))
-    grain_px = _log_uniform(7, 90, rng)
+    grain_px = log_uniform(7, 90, rng)
     labels, grains = textures.rock(shape, count, grain_px, rng)
     levels = np.cumsum(rng.exponential(1, count) * rng.choice([0.05, 0.5, 1, 3], count, p=[0.2, 0.3, 0.4, 0.1]))
     levels = rng.permutation(levels / levels.std()).tolist()
@@ -52,24 +46,24 @@ def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
         labels[textures.between_particles(shape, max(3 * grain_px, 30), rng)] = len(levels)
         levels.append(min(levels) - rng.uniform(1, 6))
     for _ in range(rng.integers(4)):  # rare bright grains, or holes
-        textures.scatter(labels, len(levels), int(rng.integers(1, 12)), _log_uniform(1.2, 5, rng), 1.5, rng)
+        textures.scatter(labels, len(levels), int(rng.integers(1, 12)), log_uniform(1.2, 5, rng), 1.5, rng)
         levels.append(max(levels) + rng.exponential(3) if rng.random() < 0.75 else min(levels) - rng.exponential(2))
     for _ in range(rng.integers(3)):  # cracks filled with another mineral
         labels[textures.veins(shape, rng.uniform(20, 80), rng.uniform(1, 4), rng)] = rng.integers(count)
-    grey = np.array(levels)[labels] + _log_uniform(0.003, 0.12, rng) * rng.standard_normal(grains.max() + 1)[grains]
+    grey = np.array(levels)[labels] + log_uniform(0.003, 0.12, rng) * rng.standard_normal(grains.max() + 1)[grains]
     for size_px in (2.0, 8.0, 80.0):  # texture, zoning and shading, more in some minerals than in others
-        amounts = _log_uniform(0.005, 0.15, rng) * rng.exponential(1, len(levels))
+        amounts = log_uniform(0.005, 0.15, rng) * rng.exponential(1, len(levels))
         grey += amounts[labels] * textures.smooth_noise(shape, size_px, rng)
     if rng.random() < 0.6:  # pits, scratches and open cracks, which the reference map mostly ignores
         flaws = np.zeros(shape, int)
-        textures.scatter(flaws, 1, int(_log_uniform(5, 400, rng)), rng.uniform(0.7, 2), rng.choice([1, 2, 4]), rng)
+        textures.scatter(flaws, 1, int(log_uniform(5, 400, rng)), rng.uniform(0.7, 2), rng.choice([1, 2, 4]), rng)
         flaws |= textures.veins(shape, rng.uniform(25, 90), rng.uniform(0.7, 2.5), rng)
         grey -= flaws * rng.uniform(0.3, 3) * np.abs(1 + textures.smooth_noise(shape, 10, rng))
     if rng.random() < 0.3:  # relief at grain edges
         grey += rng.normal(0, 0.5) * np.gradient(ndimage.gaussian_filter(grey, 1), axis=int(rng.integers(2)))
     grey = ndimage.gaussian_filter(grey, rng.uniform(0.3, 1.1))
     noise = ndimage.gaussian_filter(rng.standard_normal(shape), rng.uniform(0, 0.6))
-    grey += _log_uniform(0.01, 0.5, rng) * noise / noise.std()
+    grey += log_uniform(0.01, 0.5, rng) * noise / noise.std()
     if rng.random() < 0.3:  # a detector that saturates, on 8 bits
         low, high = np.percentile(grey, [rng.uniform(0, 1), rng.uniform(95, 100)])
         grey = np.round(np.clip((grey - low) / (high - low), 0, 1) * 255)
@@ -77,28 +71,10 @@ def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
         wander = rng.uniform(0, 0.8) * rng.standard_normal((2, *shape)) + rng.uniform(-0.7, 0.7, (2, 1, 1))
         wander += [rng.uniform(0, 0.7) * textures.smooth_noise(shape, 6, rng) for _ in range(2)]
         labels = ndimage.map_coordinates(labels, np.indices(shape) + wander, order=0, mode="nearest")
-        chance = _log_uniform(0.001, 0.03, rng) * rng.exponential(1, len(levels))[labels]
+        chance = log_uniform(0.001, 0.03, rng) * rng.exponential(1, len(levels))[labels]
         chance *= 1 + 5 * (ndimage.morphological_gradient(labels, 3) > 0)
         labels = np.where(rng.random(shape) < chance, rng.integers(count, size=len(levels))[labels], labels)
     return grey.astype(np.float32), labels
-
-
-def made_up_counts(
-    labels: np.ndarray, doses: tuple[float, float], rng: np.random.Generator
-) -> tuple[np.ndarray, Measure]:
-    """Random element shares for labels 0 to n - 1, some of them alike, and a detector of a random dose."""
-    count = labels.max() + 1
-    spectra = rng.dirichlet(np.full(WINDOWS, rng.uniform(0.4, 3)), count) + 0.005
-    twins = rng.random(count) < 0.3
-    spectra[twins] = 0.65 * spectra[rng.integers(count, size=twins.sum())] + 0.35 * spectra[twins]
-    spectra /= spectra.sum(axis=1, keepdims=True)
-    spill, dose = rng.choice([0, 0.2, 0.5]), _log_uniform(*doses, rng)
-
-    def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        sources, shares = spill_sources(labels, yx, spill)
-        return rng.poisson(dose * np.einsum("nsc,s->nc", spectra[sources], shares))
-
-    return spectra, measure
 
 
 class Scenes:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from semwire.client.arguments import as_integer, as_pair, as_phase_id
 from semwire.client.field import Field
 from semwire.client.library import PhaseSpectrum, write_library
 from semwire.client.listing import describe_run, list_fields
+from semwire.client.region import measure_region
 from semwire.client.session import Session
 from semwire.client.strip import Strip
 from semwire.errors import InputError
@@ -28,7 +30,11 @@ from semwire.wire.messages import (
     RenamePhase,
     RunInfo,
     SetWeight,
+    SplitPhase,
     StartRun,
+    TeachPhase,
+    UnteachPhase,
+    Write,
 )
 
 
@@ -120,6 +126,31 @@ class Run:
         """Undo the merge of this phase into another."""
         self._edit(MergePhases, phase, None)
 
+    def split(self, phase: int | Phase) -> int:
+        """Part a phase that holds two materials, in every field. Returns the id of the smaller part."""
+        return self._correct(SplitPhase, as_phase_id(phase), False)
+
+    def unsplit(self, phase: int | Phase) -> None:
+        """Undo the split that returned this id."""
+        self._correct(SplitPhase, as_phase_id(phase), True)
+
+    def teach(
+        self, field: str | Field, mask: ArrayLike, name: str, *, wt_pct: Mapping[str, float] | None = None
+    ) -> int:
+        """Say that a field's pixels under `mask` are this material, there and wherever else it is. Returns its id.
+
+        With an analysis of it, by element or oxide, it is also a standard.
+        """
+        checks.check_name("phase", name)
+        counts, points, grey = measure_region(self.field(field) if isinstance(field, str) else field, mask)
+        analysis = {str(key): float(amount) for key, amount in wt_pct.items()} if wt_pct else None
+        return self._correct(TeachPhase, name, counts, points, grey, analysis)
+
+    def unteach(self, name: str) -> None:
+        """Undo all that was taught under this name."""
+        checks.check_name("phase", name)
+        self._correct(UnteachPhase, name)
+
     def set_weight(self, phase: int | Phase, weight: float) -> None:
         """Make suggestions count this phase's pixels `weight` times; 1 is the default."""
         self._edit(SetWeight, phase, float(weight))
@@ -142,7 +173,7 @@ class Run:
         return tables
 
     def save_library(self, path: str | PathLike[str]) -> None:
-        """Keep the run's phases, under their present names, for `semwire serve --library`."""
+        """Keep the run's phases, under their present names, and what it was taught, as a library for later runs."""
         write_library(Path(path), self._start, self._phases(None))
 
     def _entry(self, name: str | FieldInfo, strip: bool) -> FieldInfo:
@@ -155,6 +186,12 @@ class Run:
     def _phases(self, timeout_s: float | None) -> Phases:
         query = GetPhases(self._session.new_ref(), self.name, identity=self.identity)
         return self._session.ask(query, f"the phases of run {self.name}", timeout_s)
+
+    def _correct(self, kind: Callable[..., Write], *values: Any) -> int:
+        session = self._session
+        phase = session.settle(kind(session.client, session.seq + 1, self.name, *values, identity=self.identity)).phase
+        assert phase is not None
+        return phase
 
     def _edit(self, kind: type[RenamePhase | MergePhases | SetWeight], phase: int | Phase, value: Any) -> None:
         session = self._session

@@ -59,7 +59,7 @@ class Session:
         """Why the worker takes no writes at present."""
         self._obstacle_is_news = False
         self._answered_seq = 0
-        self._opened_identity = ""
+        self._last_ack = Ack(0)
         self._measurements: set[int] = set()
         """The unsettled writes that hold measurements."""
         self._fields_written: deque[tuple[int, str]] = deque(maxlen=_REMEMBERED_FIELDS)
@@ -132,9 +132,13 @@ class Session:
 
     def open(self, opening: Write) -> str:
         """Send a write that opens a run or a field, wait for it, and return the identity of what it opened."""
-        self.write(opening)
+        return self.settle(opening).identity
+
+    def settle(self, write: Write) -> Ack:
+        """Send a write, and wait for its acknowledgement."""
+        self.write(write)
         self.flush()
-        return self._opened_identity
+        return self._last_ack
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait until every write is settled, then raise the oldest refusal not yet raised."""
@@ -292,7 +296,7 @@ class Session:
         self._outbox.settle(reply.seq)
         if isinstance(reply, Ack):
             self._answered_seq = max(self._answered_seq, reply.seq)
-            self._opened_identity = reply.identity or self._opened_identity
+            self._last_ack = reply if reply.identity or reply.phase is not None else self._last_ack
             # The first note of an answer that reports a loss says the same in words.
             for note in reply.notes[1:] if raises_loss else reply.notes:
                 warnings.warn(note, stacklevel=7)

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from semwire.client.arguments import as_channels, as_pair
+from semwire.client.library import Paths, pack_files
 from semwire.client.link import DEFAULT_ENDPOINT, Link
 from semwire.client.listing import describe_run, list_runs
 from semwire.client.run import Run
@@ -66,11 +67,13 @@ class Worker:
         beam_kv: float | None = None,
         kind: str = "counts",
         offset: tuple[int, int] | None = None,
+        library: Paths | None = None,
     ) -> Run:
         """Start a run, or join the one of that name if its settings are the same.
 
         A run with no `channels` takes images alone.
         `offset`, added to a point's position, gives its pixel in the image. Left out, it is estimated.
+        `library` takes the place of the worker's: files or folders on this machine, or `"starter"`.
         """
         session = self._session
         beam_kv = None if beam_kv is None else float(beam_kv)
@@ -79,6 +82,8 @@ class Worker:
             session.client, session.seq + 1, name, float(pixel_um), as_channels(channels), kind, beam_kv, offset
         )
         checks.check_run(start)
+        if library is not None:
+            start = replace(start, library=pack_files(library))
         return Run(session, start, session.open(start))
 
     def runs(self) -> tuple[RunInfo, ...]:

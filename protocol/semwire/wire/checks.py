@@ -6,7 +6,7 @@ import numpy as np
 
 from semwire.errors import InputError
 from semwire.wire import limits
-from semwire.wire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest
+from semwire.wire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest, TeachPhase
 
 _FEW_POINTS = 16
 
@@ -219,3 +219,16 @@ def check_profiles(
     ):
         _check_finite(what, array)
     return lines.astype(np.int64), np.floor(x + 0.5).astype(np.int64), values.astype(np.float32, copy=False)
+
+
+def check_lesson(start: StartRun, taught: TeachPhase) -> None:
+    check_name("phase", taught.name)
+    counts = taught.counts
+    if counts.shape != (len(start.channels),):
+        raise InputError(
+            "bad_shape", f"the counts have shape {counts.shape} but the run has {len(start.channels)} channels"
+        )
+    if not (((counts >= 0) & (counts < 2**53)).all() and counts.any() and taught.points > 0):
+        raise InputError("bad_value", "the taught points have no counts, or some that are negative or not finite")
+    if taught.grey and not (np.abs(taught.grey) < 1e30).all():
+        raise InputError("bad_value", f"the grey is {taught.grey}; it must be finite")

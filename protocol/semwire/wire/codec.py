@@ -45,11 +45,9 @@ def encode(message: Request | Reply) -> bytes:
     arrays = {}
     defaults = optional_keys(kind)
     for name, value in vars(message).items():
-        if name in defaults and value == defaults[name]:
-            continue
         if isinstance(value, np.ndarray):
             arrays[name] = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
-        else:
+        elif name not in defaults or value != defaults[name]:
             header[name] = value
     if arrays:
         header["arrays"] = [[name, _NAME_OF[a.dtype], a.shape] for name, a in arrays.items()]

@@ -15,6 +15,8 @@ POINT_CHANNELS = 1 << 14
 NAMED_CHANNELS = 256
 SUGGESTIONS = 100_000
 OFFSET_PX = 256
+LIBRARY_BYTES = MESSAGE_BYTES - (1 << 20)
+LIBRARY_ENTRIES = 2000
 COUNT = (1 << 32) - 1
 # Maps change, and cross the wire, in square blocks of this side.
 BLOCK = 16

@@ -52,6 +52,15 @@ class Phase:
     merged: tuple[int, ...] = ()
     """The ids that were merged into this one."""
     density_g_cm3: float | None = None
+    group: str | None = None
+    """Such as `Garnet` or `Sulfide`."""
+    wt_pct: dict[str, float] | None = dataclasses.field(default=None, hash=False)
+    """By element; None where it cannot be known."""
+    wt_pct_sd: dict[str, float] | None = dataclasses.field(default=None, hash=False)
+    """One standard deviation of each, from counting, overlaps and the method."""
+    oxide_wt_pct: dict[str, float] | None = dataclasses.field(default=None, hash=False)
+    caveats: tuple[str, ...] = ()
+    """What the spectra cannot settle."""
 
     @property
     def is_background(self) -> bool:
@@ -133,6 +142,8 @@ class StartRun(Write):
     kind: str = "counts"
     beam_kv: float | None = None
     offset: tuple[int, int] | None = None
+    library: np.ndarray | None = dataclasses.field(default=None, kw_only=True, compare=False)
+    """The bytes of a msgpack map, from the names of a library's files to their contents."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +161,27 @@ class RenamePhase(Write):
 class MergePhases(Write):
     phase: int
     into: int | None
+
+
+@dataclass(frozen=True)
+class SplitPhase(Write):
+    phase: int
+    undo: bool = False
+
+
+@dataclass(frozen=True)
+class TeachPhase(Write):
+    name: str
+    counts: np.ndarray
+    points: int
+    grey: tuple[float, float] | None = None
+    """The median of the taught pixels and their spread, as shares of the image's full scale."""
+    wt_pct: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class UnteachPhase(Write):
+    name: str
 
 
 @dataclass(frozen=True)
@@ -355,6 +387,7 @@ class Ack(Reply):
     seq: int
     notes: tuple[str, ...] = ()
     identity: str = dataclasses.field(default="", kw_only=True)
+    phase: int | None = dataclasses.field(default=None, kw_only=True)
     lost: tuple[int, int] | None = dataclasses.field(default=None, kw_only=True)
 
 
@@ -422,6 +455,9 @@ class Phases(Answer):
     spectra: np.ndarray
     references: np.ndarray
     reference_ids: np.ndarray
+    taught: tuple[tuple[str, dict[str, float] | None], ...] = dataclasses.field(default=(), kw_only=True)
+    """The name and the analysis of each lesson."""
+    taught_counts: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -491,9 +527,10 @@ class Picture(Answer):
 
 
 REQUESTS = (
-    Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SetWeight, OpenField, AddTile, AddPoints, SetMask,
-    OpenStrip, AddLines, AddProfiles, CloseField, DiscardField, Refine, GetResult, GetRows, GetPicture, Suggest,
-    GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe, Goodbye,
+    Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SplitPhase, TeachPhase, UnteachPhase, SetWeight,
+    OpenField, AddTile, AddPoints, SetMask, OpenStrip, AddLines, AddProfiles, CloseField, DiscardField, Refine,
+    GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
+    Goodbye,
 )  # fmt: skip
 REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)
 

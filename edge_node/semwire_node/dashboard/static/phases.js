@@ -4,6 +4,12 @@ import { clearPlot, plotSpectrum } from "./plots.js";
 
 const isBackground = ({ status, name }) => status === "background" || /^(background|resin)$/i.test(name);
 
+const details = ({ wt_pct, suggestions, caveats }) => [
+  ...(wt_pct ? [`wt%: ${Object.entries(wt_pct).map(([element, amount]) => `${element} ${amount.toFixed(1)}`).join(", ")}`] : []),
+  ...(suggestions.length ? [`Closest: ${suggestions.join(", ")}`] : []),
+  ...caveats,
+].join("\n");
+
 export class Phases {
   #rows = new Map();
   #classes = new Map();
@@ -68,7 +74,7 @@ export class Phases {
     const items = shown.map((phase) => {
       const item = this.#row(phase.id), [swatch, name, bar, share] = item.firstChild.children, area = areas.get(phase.id);
       item.firstChild.ariaPressed = phase.id === this.#chosen;
-      item.firstChild.title = phase.suggestions.length ? `Closest in the library: ${phase.suggestions.join(", ")}` : "";
+      item.firstChild.title = details(phase);
       swatch.style.background = bar.style.background = phase.color;
       Object.assign(name, { textContent: phase.name, className: phase.status });
       Object.assign(bar.style, { width: percent(Math.min(1, area / largest)), visibility: isBackground(phase) ? "hidden" : "" });

@@ -12,12 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from semwire_node.arrays import kernel, squash
+from semwire_node.inference.classfree.company import message
 from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable
 from semwire_node.inference.greyscale import GreyImage
 
 TOP = 3
-EDGE_INPUTS, CANDIDATE_INPUTS, CONTEXT_INPUTS = 12, 8, 6
+EDGE_INPUTS, CANDIDATE_INPUTS, CONTEXT_INPUTS = 12, 10, 6
 _PATH_STEPS = 10
+_USUAL_NATS = 6.0
+_SAME_GREY = 2.0
 
 
 class Beliefs(NamedTuple):
@@ -180,6 +183,13 @@ def gather(
                 candidates[place, n, 3 + column] = by_grey[1, smooth_bin, phase, column]
             for column in range(3):
                 candidates[place, n, 5 + column] = facts[phase, column]
+            if not pooled:
+                # Attention can only average the points' chances, and weak spectra need them multiplied.
+                share = np.exp(4 * (facts[phase, 0] - 1))
+                for edge in range(linked):
+                    heard = np.log(message(backing[place, edge, n], share)) / _USUAL_NATS
+                    candidates[place, n, 8] += heard
+                    candidates[place, n, 9] += heard / (1 + (here - flat[ends[edge, n]]) ** 2 / _SAME_GREY**2)
             seat[phase] = -1
         for ballot in range(ballots):
             votes[voted[ballot]] = 0

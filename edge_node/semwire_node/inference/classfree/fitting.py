@@ -1,81 +1,73 @@
-"""The field-wide estimates of the class-free model: phases, offset, grey levels and names.
+"""The field-wide estimates of the class-free model: phases, offset and grey levels.
 
 They are made from the points sorted by coordinate, so arrival order leaves no trace in them.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from semwire_node.arrays import Work, slices
 from semwire_node.inference.classfree.greys import estimate_offset
-from semwire_node.inference.classfree.view import PhaseView
-from semwire_node.inference.greyscale import GreyImage
-from semwire_node.inference.inputs import positions
-from semwire_node.phases.counting import Mixture, distance, shares, tempered
-from semwire_node.phases.discovery import Read, discover, evenly
+from semwire_node.inference.classfree.view import PhaseView, SortedPoints
+from semwire_node.phases.corrections import divided
+from semwire_node.phases.counting import Mixture, tempered
+from semwire_node.phases.discovery import discover
+from semwire_node.phases.found import Found
+from semwire_node.phases.pooling import Points, evenly
 from semwire_node.phases.registry import PhaseRegistry
 
 SLICE_POINTS = 256
 _OFFSET_POINTS = 6000
-_NAMING_POINTS = 200
+_DIVIDING_POINTS = 1000
+
+
+class Fit(NamedTuple):
+    """A fit is what discovery made of a field, before any correction. A closed field keeps its last."""
+
+    found: Found
+    added: Mixture
+    ids: list[int]
+    offset: tuple[int, int]
+
+    @classmethod
+    def of(cls, saved: Any) -> "Fit":
+        found, added, ids, offset = saved
+        return cls(Found.of(found), Mixture(*added), list(ids), offset)
 
 
 def fit_phases(
-    read: Read, order: np.ndarray, beside: np.ndarray, registry: PhaseRegistry, offset: tuple[int, int]
-) -> Generator[int, None, tuple[PhaseView, Mixture]]:
-    """A view of the points `order`, and what they add to each of its phases. `beside` indexes `order`."""
-    known, known_ids = registry.settled, registry.settled_ids
-    found = yield from discover(lambda rows: read(order[rows]), beside, known)
-    added = Mixture(found.phases.sums.copy(), found.phases.sizes.copy())
-    added.sums[: len(known_ids)] -= known.sums
-    added.sizes[: len(known_ids)] -= known.sizes
-    ids = known_ids + registry.identify(found.phases.take(slice(len(known_ids), None)), known_ids)
-    view = PhaseView(found, ids, offset)
-    for part in slices(order, SLICE_POINTS):
-        view.believe(part, tempered(read(part)))
+    points: SortedPoints, registry: PhaseRegistry, offset: tuple[int, int]
+) -> Generator[int, None, tuple[Fit, np.ndarray]]:
+    """With the counts of a sample of pools that are no blends."""
+    known = registry.settled
+    known_ids = registry.settled_ids
+    listed = yield from registry.listed_shares()
+    looks = yield from points.looks(offset)
+    pooled = Points(lambda rows: points.read(points.order[rows]), points.around_ranks, looks, points.image.scale.spread)
+    found, added, sample = yield from discover(pooled, known, listed)
+    ids = known_ids + registry.identify(added.take(slice(len(known_ids), None)), known_ids)
+    return Fit(found, added, ids, offset), sample
+
+
+def view_of(fit: Fit, points: SortedPoints, registry: PhaseRegistry) -> Generator[int, None, PhaseView]:
+    """Every point judged by its own counts, under the run's corrections."""
+    found, ids = fit.found, fit.ids
+    divisions = registry.corrections.divisions
+    if divisions:
+        sample = tempered(points.read(evenly(points.order, _DIVIDING_POINTS)))
+        for division in divisions:
+            found, ids = divided(found, ids, division, sample)
+            yield 10_000
+    view = PhaseView(found, ids, fit.offset, [each for each in divisions if each.greys and each.parent in ids])
+    for part in slices(points.order, SLICE_POINTS):
+        view.believe(part, tempered(points.read(part)), points.image, points.yx)
         yield 40 * len(part)
-    return view, added
+    return view
 
 
-def fit_offset(view: PhaseView, picture: GreyImage, yx: np.ndarray, order: np.ndarray) -> Work:
-    sample = evenly(order, _OFFSET_POINTS)
-    view.offset = yield from estimate_offset(picture, yx[sample], view.raw.phases[sample, 0], view.offset)
-
-
-def name_phases(
-    view: PhaseView,
-    picture: GreyImage,
-    yx: np.ndarray,
-    order: np.ndarray,
-    around: np.ndarray,
-    read: Read,
-    total: Callable[[np.ndarray], np.ndarray],
-    registry: PhaseRegistry,
-    rows: range,
-    afresh: bool = False,
-) -> Work:
-    """Name those of the phases `rows` that have many more counts than they were last named from, or if
-    `afresh` not many fewer. `around` holds the nearest points of each of `order`.
-    """
-    labels, spectra, dark = view.raw.phases[order, 0], {}, set()
-    everywhere = evenly(order, _NAMING_POINTS)
-    usual_counts = np.median(read(everywhere).sum(axis=1))
-    for row in rows:
-        # Adaptive points crowd at edges, where spectra blend; those among their own kind are purer.
-        company = (view.raw.phases[around[labels == row], 0] == row).sum(axis=1)
-        members = evenly(
-            order[labels == row][company >= np.percentile(company if len(company) else 0, 70)], _NAMING_POINTS
-        )
-        if len(members):
-            counts = read(members)
-            misfit = distance(tempered(counts), shares(view.found.phases.sums[row]), np.inf)[0]
-            pure = misfit <= np.percentile(misfit, 70)
-            if counts[pure].sum() >= (0.5 if afresh else 1.5) * registry.counts_read(view.ids[row]):
-                spectra[view.ids[row]] = total(members[pure])
-                grey = np.median(picture.smooth[positions(yx[members], view.offset, picture.scanned.shape)])
-                others = picture.smooth[positions(yx[everywhere], view.offset, picture.scanned.shape)]
-                if np.median(counts.sum(axis=1)) < 0.35 * usual_counts and grey < np.percentile(others, 75) - 4:
-                    dark.add(view.ids[row])
-        yield 60 * len(members) + len(order) // 20
-    yield from registry.describe(spectra, dark)
+def fit_offset(view: PhaseView, points: SortedPoints) -> Work:
+    sample = evenly(points.order, _OFFSET_POINTS)
+    labels = view.raw.phases[sample, 0]
+    view.offset = yield from estimate_offset(points.image.planes, points.yx[sample], labels, view.offset)

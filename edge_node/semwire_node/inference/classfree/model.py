@@ -1,18 +1,21 @@
 """The class-free bundle fitted to one run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from semwire.errors import InputError
-from semwire.wire.messages import EnergyAxis, Phase, StartRun
+from semwire.wire.checks import check_lesson
+from semwire.wire.messages import EnergyAxis, Phase, SplitPhase, StartRun, TeachPhase, UnteachPhase
+from semwire_node.chemistry.formulas import composition_of_analysis
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.segmenter import ClassFreeSegmenter
 from semwire_node.inference.classfree.shared import SharedFit
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.model import ExampleInput, Patch
-from semwire_node.phases.library import Library, starter
+from semwire_node.inference.model import Corrected, Correction, ExampleInput, Patch
+from semwire_node.phases import teaching
+from semwire_node.phases.library import Entry, Library, default_library
 
 
 class ClassFreeModel:
@@ -27,8 +30,9 @@ class ClassFreeModel:
             raise InputError(
                 "model_mismatch", "phases are discovered from counts; for values, serve a trained bundle with --model"
             )
-        library = library or starter()
+        library = library or default_library()
         self.notes = library.check(start.channels, start.beam_kv)
+        self._start = start
         self._shared = SharedFit(bundle, start, library)
 
     @staticmethod
@@ -43,7 +47,33 @@ class ClassFreeModel:
         return (200 + 4 * self._shared.bundle.manifest.graph.k) * pixels + 400 * points
 
     def reference(self, key: int) -> np.ndarray | None:
-        return self._shared.registry.reference(key)
+        reading = self._shared.registry.records[key].reading
+        return reading.counts if reading else None
+
+    def lessons(self) -> Sequence[Entry]:
+        return [lesson.entry for lesson in self._shared.registry.corrections.lessons]
+
+    def correct(self, correction: Correction) -> Corrected:
+        registry = self._shared.registry
+        match correction:
+            case SplitPhase(undo=True):
+                outcome = teaching.unsplit(registry, correction.phase)
+            case SplitPhase():
+                outcome = teaching.split(registry, correction.phase)
+            case TeachPhase():
+                outcome = teaching.teach(registry, self._lesson(correction), correction.points, correction.grey)
+            case UnteachPhase():
+                outcome = teaching.unteach(registry, correction.name)
+        corrected = Corrected(*outcome)
+        self._shared.edition += bool(corrected.moved)
+        return corrected
+
+    def _lesson(self, taught: TeachPhase) -> Entry:
+        check_lesson(self._start, taught)
+        if taught.wt_pct:
+            composition_of_analysis(taught.wt_pct)
+        counts = taught.counts.astype(float)
+        return Entry(taught.name, None, counts, self._start.channels, self._start.beam_kv, wt_pct=taught.wt_pct)
 
     def state(self) -> Any:
         return self._shared.state()

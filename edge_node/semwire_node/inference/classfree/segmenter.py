@@ -6,21 +6,26 @@ update when it has doubled or closes, and otherwise as a `refresh` that is built
 and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
 """
 
+from collections.abc import Generator
+from typing import Any
+
 import numpy as np
 
 from semwire_node.arrays import Work, slices
 from semwire_node.graph.dirty import DirtySet
 from semwire_node.graph.joint import JointGraph
-from semwire_node.inference.classfree import fitting
+from semwire_node.inference.classfree import fitting, readings
 from semwire_node.inference.classfree.changes import Votes, adopt, mark_swayed, winners
 from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
 from semwire_node.inference.classfree.shared import SharedFit
-from semwire_node.inference.classfree.view import ImageView, PhaseView
+from semwire_node.inference.classfree.view import ImageView, PhaseView, SortedPoints
 from semwire_node.inference.greyscale import estimate_scale
 from semwire_node.inference.inputs import Batch, FieldInputs, positions
 from semwire_node.inference.model import Patch
+from semwire_node.phases.clustering import MAX_PHASES
 from semwire_node.phases.counting import Mixture, tempered
-from semwire_node.phases.discovery import MAX_PHASES, first_new
+from semwire_node.phases.discovery import first_new
+from semwire_node.phases.pooling import evenly
 
 _SLICE = 1000
 _REFRESH_GROWTH = 1.4
@@ -33,7 +38,9 @@ class ClassFreeSegmenter:
         self.graph.scanned[:] = True  # the graph is in the points' frame, which tiles say nothing of
         self.offset = shared.settled_offset
         self.refresh: Work | None = None
-        self._shared, self._inputs, self._patches = shared, inputs, patches
+        self._shared = shared
+        self._inputs = inputs
+        self._patches = patches
         self._scanned = np.zeros(inputs.shape, np.bool_)
         self._dirty = DirtySet.empty(self.graph.pixels)
         self._changed = DirtySet.empty(0)
@@ -41,8 +48,12 @@ class ClassFreeSegmenter:
         self._image: ImageView | None = None
         self._view: PhaseView | None = None
         self._painted_ids: set[int] = set()
+        self._fit: fitting.Fit | None = None
+        self._kept_fit: fitting.Fit | None = None
         self._fitted_measurements = 0
-        self._scaled_pixels = self._new_pixels = 0
+        self._fitted_edition = shared.edition
+        self._scaled_pixels = 0
+        self._new_pixels = 0
         self._touched_since_fit: list[np.ndarray] = []
         self._stale = False
 
@@ -60,87 +71,102 @@ class ClassFreeSegmenter:
         for window in batch.windows:
             self._scanned[window] = True
             self._new_pixels += self._scanned[window].size
-            self.refresh, self._stale = None, True
+            self.refresh = None
+            self._stale = True
         measurements = self._inputs.measurements
         if not len(batch.yx):
             self.graph.clean()
-        elif closing or measurements >= 2 * self._fitted_measurements or self._new_pixels > self._scaled_pixels / 2:
+        elif closing or self._is_fit_outdated:
             self.refresh = None
-            yield from self._refit(self._shared.settled_offset if closing else self.offset, True)
+            yield from self._refit(self._shared.settled_offset if closing else self.offset, closing)
         else:
             yield from self._update_dirty(batch)
             if self.refresh is None and (self._stale or measurements >= _REFRESH_GROWTH * self._fitted_measurements):
                 self.refresh = self._refit_between_updates(self.offset)
         self.graph.clean()
 
+    @property
+    def _is_fit_outdated(self) -> bool:
+        has_doubled = self._inputs.measurements >= 2 * self._fitted_measurements
+        return has_doubled or self._new_pixels > self._scaled_pixels / 2 or self._fitted_edition != self._shared.edition
+
     def _read(self, points: np.ndarray) -> np.ndarray:
-        return self._inputs.data.read(points, self._shared.bins)
+        return self._inputs.data.read(points, self._shared.registry.bins)
 
     def _total(self, points: np.ndarray) -> np.ndarray:
         return self._inputs.data.total(points, self._shared.all_channels)
 
-    def _in_order(self) -> tuple[np.ndarray, np.ndarray]:
-        """The points by coordinate, and the (n, k) nearest points of each, itself first."""
-        pixels = self.graph.yx[:, 0] * self.graph.shape[1] + self.graph.yx[:, 1]
-        order = np.argsort(pixels).astype(np.int32)
-        around = self.graph.nearest.points[pixels[order]]
-        return order, np.where(around < 0, order[:, None], around)
+    def _sorted_points(self, image: ImageView) -> SortedPoints:
+        return SortedPoints(self.graph, image, self._read, self._total)
 
     def _refit_between_updates(self, presumed: tuple[int, int]) -> Work:
         yield from self._refit(presumed, False)
         self.refresh = None
 
-    def _refit(self, presumed: tuple[int, int], afresh: bool) -> Work:
-        shared, image = self._shared, self._image
-        self._fitted_measurements, self._touched_since_fit, self._stale = self._inputs.measurements, [], False
-        if image is None or self._new_pixels:
-            image = ImageView(self._scanned, estimate_scale(self._inputs.image, self._scanned), shared.bundle["image"])
-            yield 30_000
-            if self._scanned.any():
-                yield from image.load(
-                    self._inputs.image, (slice(0, self.graph.shape[0]), slice(0, self.graph.shape[1]))
-                )
-        yx, (order, around) = self.graph.yx, self._in_order()
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order))
-        yield len(order)
-        beside = rank[around[:, min(4, around.shape[1] - 1)]]
-        view, added = yield from fitting.fit_phases(self._read, order, beside, shared.registry, presumed)
-        if shared.given_offset is None:
-            yield from fitting.fit_offset(view, image.picture, yx, order)
-        yield from fitting.name_phases(
-            view,
-            image.picture,
-            yx,
-            order,
-            around,
-            self._read,
-            self._total,
-            shared.registry,
-            range(len(view.ids)),
-            afresh,
-        )
-        view.tabulate(image.picture, yx, order, around[:, 1])
+    def _refit(self, presumed: tuple[int, int], is_final: bool) -> Work:
+        shared = self._shared
+        registry = shared.registry
+        self._fitted_measurements = self._inputs.measurements
+        self._fitted_edition = shared.edition
+        self._touched_since_fit = []
+        self._stale = False
+        image = yield from self._current_image()
+        points = self._sorted_points(image)
+        yield len(points.order)
+        if self._kept_fit:
+            fit = self._kept_fit
+            sample = tempered(self._read(evenly(points.order, _SLICE)))
+        else:
+            fit, sample = yield from fitting.fit_phases(points, registry, presumed)
+        view = yield from fitting.view_of(fit, points, registry)
+        if shared.given_offset is None and not self._kept_fit:
+            yield from fitting.fit_offset(view, points)
+        view.lean_on_company(points)
+        view.tabulate(points)
+        yield 3 * len(points.order)
+        yield from readings.name_phases(view, points, registry, is_final)
+        yield from readings.note_halves(view, sample, registry, is_final and not self._kept_fit)
         while self._touched_since_fit:  # what updates took in while this was built
-            late, self._touched_since_fit = np.unique(np.concatenate(self._touched_since_fit)), []
+            late = np.unique(np.concatenate(self._touched_since_fit))
+            self._touched_since_fit = []
             for part in slices(late, fitting.SLICE_POINTS):
                 yield from self._judge(view, image, part)
-        self._image, self._view, self.offset = image, view, view.offset
+        self._image = image
+        self._view = view
+        self.offset = view.offset
         if self._new_pixels:
-            self._scaled_pixels, self._new_pixels = int(self._scanned.sum()), 0
+            self._scaled_pixels = int(self._scanned.sum())
+            self._new_pixels = 0
         yield from self.sweep()
-        self._added = added
+        self._fit = fit._replace(offset=view.offset)
 
-    def finish(self) -> None:
-        if self._view:
-            self._shared.settle(self._view.ids, self._added, self._view.offset)
+    def _current_image(self) -> Generator[int, None, ImageView]:
+        if self._image and not self._new_pixels:
+            return self._image
+        scale = estimate_scale(self._inputs.image, self._scanned)
+        image = ImageView(self._scanned, scale, self._shared.bundle["image"])
+        yield 30_000
+        if self._scanned.any():
+            height, width = self.graph.shape
+            yield from image.load(self._inputs.image, (slice(0, height), slice(0, width)))
+        return image
+
+    def finish(self) -> Any:
+        if self._fit:
+            self._shared.settle(self._fit.ids, self._fit.added, self._fit.offset)
+        return self._fit
+
+    def resume(self, kept: Any) -> None:
+        self._kept_fit = fitting.Fit.of(kept)
 
     def sweep(self) -> Work:
         """Pool every point and vote at every pixel."""
         view = self._view
         assert view is not None
         self._painted_ids |= set(view.ids)
-        for part in slices(self._in_order()[0], _SLICE):
+        for part in slices(
+            np.argsort(self.graph.yx[:, 0] * self.graph.shape[1] + self.graph.yx[:, 1]).astype(np.int32), _SLICE
+        ):
             self._pool(part)
             yield 12 * len(part)
         for start in range(0, self.graph.pixels, _SLICE):
@@ -153,7 +179,7 @@ class ClassFreeSegmenter:
         assert view is not None and image is not None
         for window in batch.windows:
             yield from image.load(self._inputs.image, window)
-            self._dirty.add(image.picture.around(window))
+            self._dirty.add(image.planes.around(window))
         for part in slices(batch.points, fitting.SLICE_POINTS):
             yield from self._judge(view, image, part)
         self._painted_ids.update(view.ids)
@@ -179,33 +205,36 @@ class ClassFreeSegmenter:
 
     def _judge(self, view: PhaseView, image: ImageView, points: np.ndarray) -> Work:
         """Give points their own beliefs. One that no phase explains founds a phase at once."""
-        counts, known, registry = tempered(self._read(points)), len(view.ids), self._shared.registry
-        view.believe(points, counts)
-        while (row := first_new(counts, view.raw.phases[points, 0], view.found.phases)) is not None:
+        registry = self._shared.registry
+        counts = tempered(self._read(points))
+        founders: dict[int, int] = {}
+        view.believe(points, counts, image, self.graph.yx)
+        while (row := first_new(counts, view.raw.phases[points, 0], view.spectra)) is not None:
             self._stale = True
-            if len(view.ids) >= min(MAX_PHASES, known + _NEW_PHASES_AT_ONCE):
+            if len(founders) == _NEW_PHASES_AT_ONCE or len(view.ids) >= MAX_PHASES:
                 break
             founder = Mixture(counts[row : row + 1].astype(float), np.ones(1))
-            view.found, view.ids = view.found.with_phase(founder), view.ids + registry.identify(founder, view.ids)
-            view.believe(points, counts)
+            (key,) = registry.identify(founder, view.ids)
+            view.add_phase(key, founder)
+            founders[key] = int(points[row])
+            view.believe(points, counts, image, self.graph.yx)
         yield 60 * len(points)
-        if len(view.ids) > known:
-            order, around = self._in_order()
-            judged = np.maximum(order, around[:, 1]) <= points.max()
-            view.tabulate(image.picture, self.graph.yx, order[judged], around[judged, 1])
-            rows = range(known, len(view.ids))
-            yield from fitting.name_phases(
-                view, image.picture, self.graph.yx, points, points[:, None], self._read, self._total, registry, rows
-            )
+        if founders:
+            sorted_points = self._sorted_points(image)
+            view.tabulate(sorted_points)
+            yield from readings.name_founders(view, sorted_points, founders, registry)
 
     def _chances(self, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
         """The (CANDIDATES, n) phases of these image pixels, and the network's chances for them."""
         view, image, graph = self._view, self._image, self.graph
         assert view is not None and image is not None
-        seen = graph.nearest.points, graph.yx, view.offset, image.picture, image.scale.spread, view.table
+        seen = graph.nearest.points, graph.yx, view.offset, image.planes, image.scale.spread, view.table
         evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
         features = image.features.take(pixels, axis=0), image.features.take(evidence.ends, axis=0)
-        return evidence.phases, self._shared.bundle["vote"](*evidence[:4], *features)[0]
+        vote = self._shared.bundle["vote"]
+        # A bundle takes as many of the candidates' inputs as it was trained with.
+        candidates = np.ascontiguousarray(evidence.candidates[..., : vote.input_shapes[2][-1]])
+        return evidence.phases, vote(evidence.edges, evidence.backing, candidates, evidence.context, *features)[0]
 
     def _pool(self, points: np.ndarray) -> np.ndarray:
         """Let points hear the points around them; returns those whose belief changed."""

@@ -6,7 +6,6 @@ from typing import Any
 from semwire.wire.messages import Phase, StartRun
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.bundle import Bundle
-from semwire_node.phases.binning import phase_bins
 from semwire_node.phases.counting import Mixture
 from semwire_node.phases.library import Library
 from semwire_node.phases.registry import PhaseRegistry
@@ -17,11 +16,12 @@ class SharedFit:
 
     def __init__(self, bundle: Bundle, start: StartRun, library: Library) -> None:
         self.bundle = bundle
-        self.bins = phase_bins(start.channels)
         self.all_channels = ChannelMap.identity(len(start.channels))
-        self.registry = PhaseRegistry(start.channels, start.beam_kv, self.bins.size, library)
+        self.registry = PhaseRegistry(start.channels, start.beam_kv, library)
         self.given_offset = start.offset
         self.settled_offset = start.offset or (0, 0)
+        self.edition = 0
+        """Rises with each correction that moves pixels."""
 
     def settle(self, ids: list[int], added: Mixture, offset: tuple[int, int]) -> None:
         self.registry.settle(ids, added)

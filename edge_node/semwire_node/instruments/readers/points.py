@@ -11,9 +11,8 @@ from semwire.wire.messages import Channels
 from semwire_node.instruments.readers import images
 from semwire_node.instruments.readers.npz import energy_axis
 from semwire_node.instruments.readers.tables import Table, heading, read_table
-from semwire_node.instruments.readers.windows import element_in
+from semwire_node.instruments.readers.windows import SYMBOLS, element_in
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.phases.elements import SYMBOLS
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _UNITS = "|".join(("px", "pixel", "pixels", *images.UM_PER_UNIT))

@@ -9,8 +9,12 @@ from semwire_node.instruments.readers import images, vendor
 from semwire_node.instruments.readers.cubes import Cube, cube_specimen
 from semwire_node.instruments.readers.tables import read_grid
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.phases.elements import SYMBOLS
 
+# Those that a name may stand for, in the order in which they become channels. Symbols that are also words, such as
+# In and I, are left out.
+_COMMON = "C O F Na Mg Al Si P S Cl K Ca Ti Cr Mn Fe Ni Cu Zn"
+_RARE = "V Co As Se Sr Y Zr Nb Mo Pd Ag Cd Sn Sb Te Ba La Ce Pr Nd Sm Gd Ta W Pt Au Hg Pb Bi Th U"
+SYMBOLS = f"{_COMMON} {_RARE}".split()
 _BY_LOWER = {symbol.casefold(): symbol for symbol in SYMBOLS}
 _LINE = r"(?:[ _-]*(?:[klm](?:[abαβ]\d?(?:[_,]\d)?| series)?|counts|cts))*"
 _IMAGE = re.compile(r"(?i)(?<![a-z])(bse|bei|compo|electron|image|img)(?![a-z])|(?<![A-Za-z])(?-i:SEI?)(?![A-Za-z])")

@@ -10,7 +10,7 @@ from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import ExampleInput, FixedClasses, Patch
+from semwire_node.inference.model import ExampleInput, FixedClasses, Forgetful, Patch
 from semwire_node.phases.library import Library
 
 CHANNELS = ("height", "height error")
@@ -41,7 +41,7 @@ class HeightModel(FixedClasses):
         return HeightSegmenter(inputs, patches, self._channels, self._graph)
 
 
-class HeightSegmenter:
+class HeightSegmenter(Forgetful):
     """A pixel takes after its nearest point within reach."""
 
     def __init__(
@@ -75,9 +75,6 @@ class HeightSegmenter:
 
     def own_label(self, point: int) -> int:
         return int(self._raised(np.array([point]))[0] > 0.5)
-
-    def finish(self) -> None:
-        """Fields leave nothing to each other."""
 
     def _raised(self, points: np.ndarray) -> np.ndarray:
         height, error = self._inputs.data.read(points, self._channels).T

@@ -1,0 +1,257 @@
+"""Which clusters are one phase, and which are only blends of others.
+
+From the smallest up, a cluster is folded into another if it is too like it. It is a blend if it is scarce, scattered
+and made of others, as spectra at grain edges are. Of the rest, those are joined that grade into each other with no
+gap, as the ends of a zoned or mottled mineral do. All distances are in nats a count.
+"""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.phases.counting import (
+    SAME,
+    SIGMAS,
+    Mixture,
+    blend,
+    density_between,
+    distance,
+    freedom,
+    places_along,
+    shares,
+)
+from semwire_node.phases.layout import Layout
+
+BLEND = 0.012
+FEW = 0.2
+"""How far a single point may stray from its phase, beyond counting noise."""
+# A handful of odd points turns up in any real map, at cracks and pits, so it must be very different to be a phase.
+_HANDFUL = 6
+_GRADED = 0.05
+_WIDELY_GRADED = 0.2
+_HALVES_RATIO = 4
+_FAR_OUT = 0.6
+_FEWEST_IN_A_HALF = 100
+_GRADED_ROWS = 12
+# Densities between two clusters, against that at the thinner one.
+_GAP = 0.55
+_NO_DIP = 0.75
+_COHERENT = 0.6
+# A few contacts do not show that a cluster is coherent.
+_DOUBTED_CONTACTS = 12
+_HOST_RATIO = 4
+_LEAST_UNDILUTED = 0.3
+_FITS_SEED = 0.03
+_NEAREST = 4
+_MOST_ROUNDS = 4
+_PLENTIFUL = 12
+# By how many nats the points of a cluster must prefer it to being points of its parents.
+_ONE_MATERIAL_NATS = 5.0
+
+
+class Blend(NamedTuple):
+    weights: np.ndarray
+    apart: float
+
+
+class Folded(NamedTuple):
+    owners: np.ndarray
+    """For each cluster, the one that stands for its phase."""
+    is_pure: np.ndarray
+    """False for blends, whose owner is only their main part."""
+    second_owners: np.ndarray
+    second_shares: np.ndarray
+    """Of a blend: its next largest part, and that part's share of the two."""
+
+
+def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int, None, Folded]:
+    """`seeds` are the shares of materials to keep apart."""
+    folding = _Folding(clusters, layout, seeds)
+    owners = folding.folded.owners
+    # Blends go before anything is joined for grading, or a chain of them would lead from one mineral to another.
+    for step in (folding.join_if_same, folding.drop_if_blend, folding.fold_in_any_way):
+        for _ in range(_MOST_ROUNDS if step == folding.fold_in_any_way else 1):
+            before = owners.copy()
+            for index in np.argsort(folding.phases.sizes, kind="stable"):
+                if owners[index] == index and (owners != index).any():
+                    step(index)
+                    yield 3000
+            if (owners == before).all():
+                break
+    return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
+
+
+def as_blend(counts: np.ndarray, size: float, others: Mixture) -> Blend | None:
+    """Of these counts of `size` points, if they are a blend of phases that are plentiful enough."""
+    plentiful = np.flatnonzero(others.sizes > size / 8)
+    if not len(plentiful):
+        return None
+    sums, sizes = others.take(plentiful)
+    models = shares(sums)
+    weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else 2)
+    apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
+    is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
+    if not (is_scarce and (apart < _leeway(size) or sigmas < SIGMAS)):
+        return None
+    return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
+
+
+def _leeway(size: float) -> float:
+    """How far a cluster of this many points may lie off a blend, and still be one."""
+    return BLEND + FEW / max(size, 1) + FEW / (1 + (size / _HANDFUL) ** 3)
+
+
+class _Folding:
+    def __init__(self, clusters: Mixture, layout: Layout, seeds: np.ndarray) -> None:
+        count = len(clusters.sizes)
+        self.phases = Mixture(clusters.sums.copy(), clusters.sizes.copy())
+        self.folded = Folded(np.arange(count), np.ones(count, bool), np.arange(count), np.zeros(count))
+        self._roots = np.sqrt(shares(clusters.sums))
+        self._contacts = layout.contacts()
+        self._layout = layout
+        self._seeds = seeds
+        self._seed_roots = np.sqrt(seeds)
+
+    def join_if_same(self, index: int, may_grade: bool = False) -> bool:
+        nearest = self._others(index)[1]
+        sums = self.phases.sums[nearest]
+        apart, sigmas = distance(self.phases.sums[index], shares(sums), sums.sum(axis=1))
+        for rank, row in enumerate(np.argsort(apart, kind="stable")[:2]):
+            other = int(nearest[row])
+            is_near = apart[row] < SAME + FEW / 4 / self.phases.sizes[index]
+            is_one = is_near or (may_grade and self._grades_into(index, other, apart[row]))
+            if (sigmas[row] < SIGMAS and not rank) or (is_one and not self._are_two_seeds(index, other, apart[row])):
+                self._join(index, other)
+                return True
+        return False
+
+    def drop_if_blend(self, index: int) -> bool:
+        found = None if self._is_coherent(index) else self._as_blend(index, *self._others(index))
+        if found:
+            self._drop(index, found.weights)
+        return found is not None
+
+    def fold_in_any_way(self, index: int) -> None:
+        if self.join_if_same(index, may_grade=True) or self.drop_if_blend(index) or self._is_coherent(index):
+            return
+        is_few = self.phases.sizes[index] < 2 * _HANDFUL
+        if is_few and (same := self._diluted_with_hosts(index, *self._others(index))) is not None:
+            self._join(index, same)
+
+    def _others(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """All other phases, and the nearest few."""
+        owners = self.folded.owners
+        others = np.flatnonzero(owners == np.arange(len(owners)))
+        others = others[others != index]
+        return others, others[np.argsort(-(self._roots[others] @ self._roots[index]), kind="stable")[:_NEAREST]]
+
+    def _join(self, index: int, parent: int) -> None:
+        self._give(index, parent)
+        self._contacts[parent] += self._contacts[index]
+        self.phases.sums[parent] += self.phases.sums[index]
+        self.phases.sizes[parent] += self.phases.sizes[index]
+        self._roots[parent] = np.sqrt(shares(self.phases.sums[parent]))
+
+    def _drop(self, index: int, weights: np.ndarray) -> None:
+        first, second = np.argsort(-weights, kind="stable")[:2]
+        members = (self.folded.owners == index) & self.folded.is_pure
+        self.folded.is_pure[members] = False
+        self.folded.second_owners[members] = second
+        self.folded.second_shares[members] = weights[second] / (weights[first] + weights[second])
+        self._give(index, first)
+
+    def _give(self, index: int, parent: int) -> None:
+        self.folded.owners[self.folded.owners == index] = parent
+        self._contacts[:, parent] += self._contacts[:, index]
+        self._contacts[:, index] = 0
+
+    def _as_blend(self, index: int, others: np.ndarray, nearest: np.ndarray) -> Blend | None:
+        """Blends lie along edges and are scarcer than what they blend; a mineral between two others need not be."""
+        contacts = self._contacts[index]
+        largest = others[np.argsort(-self.phases.sizes[others], kind="stable")[:_PLENTIFUL]]
+        touching = others[np.argsort(-contacts[others], kind="stable")[:_PLENTIFUL]]
+        parents = np.unique(np.concatenate([largest, touching[contacts[touching] > 0], nearest]))
+        found = as_blend(self.phases.sums[index], self.phases.sizes[index], self.phases.take(parents))
+        if found is None:
+            return None
+        found = found._replace(weights=np.bincount(parents, found.weights, len(contacts)))
+        main = int(found.weights.argmax())
+        fits_a_seed = self._seed_of(index)[1] < found.apart + SAME / 4 and self._are_two_seeds(index, main, np.inf)
+        if (fits_a_seed and self._density_between(index, main) < _GAP) or self._fills_regions(index, found.weights):
+            return None
+        return found
+
+    def _fills_regions(self, index: int, weights: np.ndarray) -> bool:
+        """Whether it is made of pools whose points are each of this material, and not some of each parent."""
+        counts = self._layout.pooled_points((self.folded.owners == index) & self.folded.is_pure)
+        if counts is None:
+            return False
+        parents = np.flatnonzero(weights > 0.01)
+        mixed = Mixture(self.phases.sums[parents], weights[parents]).posterior(counts)[1].sum()
+        own = self.phases.take([index]).posterior(counts)[1].sum()
+        by_chance = freedom(self.phases.sums[index]) / 2 * min(len(counts) / self.phases.sizes[index], 1)
+        return own - by_chance > mixed + _ONE_MATERIAL_NATS
+
+    def _diluted_with_hosts(self, index: int, others: np.ndarray, nearest: np.ndarray) -> int | None:
+        """Grains smaller than the beam's reach give one material with more or less of its hosts."""
+        sums, sizes = self.phases
+        for other in nearest[:2].tolist():
+            is_touched = self._contacts[index, others] + self._contacts[other, others] > 0
+            hosts = others[is_touched & (sizes[others] > _HOST_RATIO * max(sizes[index], sizes[other]))]
+            if not len(hosts) or self._are_two_seeds(index, other, np.inf):
+                continue
+            for diluted, purer in ((index, other), (other, index)):
+                parts = shares(sums[np.append(purer, hosts)])
+                weights = blend(sums[diluted], parts, 4)
+                apart, sigmas = distance(sums[diluted], weights @ parts, sums[purer].sum() / (weights[0] ** 2 + 1e-6))
+                fits = apart < _leeway(sizes[index]) or sigmas < SIGMAS
+                if fits and weights[0] > _LEAST_UNDILUTED and not self._is_coherent(diluted):
+                    return other
+        return None
+
+    def _is_coherent(self, index: int) -> bool:
+        contacts = self._contacts[index]
+        return contacts[index] / (contacts.sum() + _DOUBTED_CONTACTS) > _COHERENT
+
+    def _seed_of(self, index: int) -> tuple[int, float]:
+        """The seed that a phase fits, or -1, and how far it lies from the nearest."""
+        if not len(self._seeds):
+            return -1, np.inf
+        nearest = int((self._seed_roots @ self._roots[index]).argmax())
+        apart = float(distance(self.phases.sums[index], self._seeds[nearest], np.inf)[0])
+        return (nearest if apart < _FITS_SEED else -1), apart
+
+    def _are_two_seeds(self, index: int, other: int, apart: float) -> bool:
+        """Whether each fits a seed of its own, and they lie about as far apart as those do."""
+        first = self._seed_of(index)[0]
+        second = self._seed_of(other)[0]
+        if first == second or min(first, second) < 0:
+            return False
+        return apart > 0.4 * 2 * np.sum((self._seed_roots[first] - self._seed_roots[second]) ** 2)
+
+    def _grades_into(self, index: int, other: int, apart: float) -> bool:
+        if apart < _GRADED:
+            return self._density_between(index, other) > _GAP
+        if apart > _WIDELY_GRADED:
+            return False
+        # Further apart, a scarce mineral may sit on a plentiful one's blends. So only the two halves of one hump are
+        # joined, or a hump and a tail that has its like on the other side.
+        sizes = self.phases.sizes[[index, other]]
+        are_halves = sizes.min() > max(sizes.max() / _HALVES_RATIO, _FEWEST_IN_A_HALF)
+        return self._density_between(index, other) > _NO_DIP and (are_halves or self._is_tail(index, other))
+
+    def _is_tail(self, index: int, other: int) -> bool:
+        places = places_along(*self._both(index, other))[0]
+        return (places < -_FAR_OUT).sum() > (places > _FAR_OUT).sum() / _HALVES_RATIO
+
+    def _density_between(self, index: int, other: int) -> float:
+        if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:
+            return 0.0
+        return density_between(*self._both(index, other))
+
+    def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sampled counts of two phases, the other's shares, and this one's."""
+        owners = self.folded.owners[self._layout.sample_clusters]
+        counts = self._layout.sample[(owners == index) | (owners == other)]
+        return counts, shares(self.phases.sums[other]), shares(self.phases.sums[index])

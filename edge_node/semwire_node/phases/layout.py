@@ -1,0 +1,42 @@
+"""Where a field's clusters lie."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.phases.pooling import Pools, evenly
+
+_NEIGHBOURS = 4
+_REGION_POINTS = 6
+_MOST_POINTS = 1500
+
+
+class Layout(NamedTuple):
+    pools: Pools
+    labels: np.ndarray
+    """The cluster of each pool."""
+    sample: np.ndarray
+    """The counts of an even sample of the pools."""
+    sample_clusters: np.ndarray
+
+    def contacts(self) -> np.ndarray:
+        """(clusters, clusters): how often a point of one has a neighbour of the other.
+
+        Points of one pool agree by construction, so they count as agreeing as often as its other neighbours do.
+        """
+        pools = self.pools
+        count = self.labels.max() + 1
+        own = pools.of_point[:, None]
+        beside = pools.of_point[pools.points.around[:, 1 : 1 + _NEIGHBOURS]]
+        is_outside = beside != own
+        weights = _NEIGHBOURS * pools.sizes / np.maximum(np.bincount(pools.of_point, is_outside.sum(axis=1)), 1)
+        pairs = self.labels[own] * count + self.labels[beside]
+        return np.bincount(pairs.ravel(), (weights[own] * is_outside).ravel(), count**2).reshape(count, count)
+
+    def pooled_points(self, is_cluster: np.ndarray) -> np.ndarray | None:
+        """The counts of single points of these clusters, if most of them lie in pools as large as regions."""
+        pools = np.flatnonzero(is_cluster[self.labels])
+        sizes = self.pools.sizes[pools]
+        if 2 * sizes[sizes >= _REGION_POINTS].sum() <= sizes.sum():
+            return None
+        return self.pools.points.read(evenly(self.pools.members(pools)[0], _MOST_POINTS))

@@ -1,0 +1,1 @@
+"""What phases are called, and what they are made of."""

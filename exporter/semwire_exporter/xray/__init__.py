@@ -1,0 +1,1 @@
+"""The node's X-ray table: tabulated data, corrected by measured standards."""

@@ -1,0 +1,152 @@
+"""What is one phase and what is two, and what element windows let a phase be called. All scenes are simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from semwire_node.assembly import build_engine
+from semwire_node.chemistry.atoms import NUMBER, backscatter
+from semwire_node.chemistry.formulas import composition_of
+from semwire_node.chemistry.minerals import mineral
+from semwire_node.chemistry.windows import WindowModel
+from semwire_node.evaluation.trials import OURS, class_names, score
+from semwire_node.instruments import textures
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.patterns import pattern
+from semwire_node.instruments.photons import EdsSettings, drawn_from
+from semwire_node.instruments.specimen import Specimen
+from semwire_node.phases.library import Entry, Library
+from tests.scenes import many_phases, painted
+
+WINDOWS = ("Na", "Mg", "Al", "Si", "K", "Ca", "Ti", "Mn", "Fe")
+GRAINS = textures.grains((160, 160), 26, 1, np.random.default_rng(0))
+
+
+def mapped(bundle, specimen, fraction=0.05, library=None):
+    rng = np.random.default_rng(0)
+    field = LocalField(build_engine(bundle, library), specimen)
+    field.measure(pattern("grid", specimen.shape, fraction, rng), rng)
+    return field.close(), field.yx
+
+
+def names_of(specimen, result, yx):
+    return {truth: result.classes[key] for key, truth in class_names(specimen, result, yx).items()}
+
+
+def in_windows(names, seed=0):
+    """With sensitivities that the worker is not told."""
+    rng = np.random.default_rng(seed)
+    labels = GRAINS % len(names)
+    compositions = np.array([composition_of(mineral(name).formula) for name in names])
+    signals = [WindowModel(WINDOWS, None).signals(each[None]) for each in compositions]
+    rates = np.exp(rng.normal(0, 0.25, len(WINDOWS))) * np.concatenate(
+        [each.lines + each.continuum for each in signals]
+    )
+    rates *= 200 / rates.sum(axis=1).max()
+    image = (backscatter(compositions)[labels] + rng.normal(0, 0.003, labels.shape)).astype(np.float32)
+
+    def measure(yx, rng):
+        return rng.poisson(rates[labels[yx[:, 0], yx[:, 1]]])
+
+    return Specimen("windows", image, WINDOWS, measure, labels=labels, classes=names)
+
+
+@pytest.mark.parametrize("long_share", [0, 0.15])
+def test_like_minerals_are_found_at_ten_counts_and_with_doses_mixed(default_bundle, long_share):
+    formulas = "KAlSi3O8", "Na0.6Ca0.4Al1.4Si2.6O8", "SiO2"
+    short, long = (painted(np.minimum(GRAINS % 6, 2), formulas, EdsSettings(counts=dose)) for dose in (10, 1000))
+
+    def measure(yx, rng):
+        return np.where(rng.random((len(yx), 1)) < long_share, long.measure(yx, rng), short.measure(yx, rng))
+
+    result, yx = mapped(default_bundle, replace(short, measure=measure), 0.3)
+    assert score(short, result, yx, baselines=False).scores[OURS].error < 0.04
+    assert {phase.name for phase in result.classes.values()} - {"Andesine", "Plagioclase"} == {"K-Feldspar", "Quartz"}
+    assert len(result.classes) == 3
+
+
+@pytest.mark.parametrize("size_px", [2, 50])
+def test_a_mottled_or_zoned_mineral_is_one_phase(default_bundle, size_px):
+    zones = textures.smooth_noise(GRAINS.shape, size_px, np.random.default_rng(1))
+    steps = np.clip(4.5 + 2.2 * zones, 0, 9).round().astype(int)
+    garnets = [f"Fe{2.6 - 0.11 * step:.2f}Mn{0.1 + 0.11 * step:.2f}Mg0.3Al2Si3O12" for step in range(10)]
+    result, _ = mapped(default_bundle, painted(np.where(GRAINS % 3, steps, 10), (*garnets, "SiO2")))
+    assert sorted(map(str, result.classes.values())) == ["Almandine", "Quartz"]
+    assert result.confidence.mean() > 0.93
+
+
+def test_a_matrix_that_varies_widely_is_one_phase(default_bundle):
+    steps = (
+        np.clip(7 + 2.5 * textures.smooth_noise(GRAINS.shape, 4, np.random.default_rng(1)), 0, 15).round().astype(int)
+    )
+    mortars = [f"CaCO3·{0.04 * step + 1e-3:.3f}AlSi2O5.5" for step in range(16)]
+    result, _ = mapped(default_bundle, painted(np.where(GRAINS % 6, steps, 16), (*mortars, "FeS2")), 0.1)
+    in_matrix = result.labels[GRAINS % 6 > 0]
+    assert np.bincount(in_matrix).max() > 0.97 * len(in_matrix)
+
+
+def test_blends_at_edges_are_no_phases_but_a_grain_of_four_pixels_is_one(default_bundle):
+    labels = GRAINS % 3
+    labels[80:82, 80:82] = 3
+    rock = painted(labels, ("SiO2", "FeS2", "CaCO3", "ZrSiO4"), EdsSettings(counts=3000, spill=0.5))
+    result, _ = mapped(default_bundle, rock, 1.0)
+    assert sorted(map(str, result.classes.values())) == ["Calcite", "Pyrite", "Quartz", "Zircon"]
+
+
+def test_grey_tells_apart_what_spectra_hardly_do(default_bundle):
+    rock = painted(GRAINS % 3, ("Fe2O3", "Fe3O4", "SiO2"), noise=0.0008)
+    result, yx = mapped(default_bundle, rock, 0.1)
+    assert len({phase.name for phase in result.classes.values()}) == 3
+    assert score(rock, result, yx, baselines=False).scores[OURS].error < 0.03
+
+
+def test_a_hundred_phases_are_found_and_each_has_its_own_name_and_colour(default_bundle):
+    specimen = many_phases(100, 300, 0)
+    result, yx = mapped(default_bundle, specimen, 0.111)
+    assert score(specimen, result, yx, baselines=False).scores[OURS].error < 0.05
+    phases = result.classes.values()
+    assert len({phase.name for phase in phases}) == len({phase.color for phase in phases}) == len(phases) > 85
+
+
+def test_a_listed_mineral_is_found_where_it_would_pass_for_a_blend(default_bundle):
+    labels = GRAINS % 2
+    labels[np.random.default_rng(0).random(labels.shape) < 0.03] = 2
+    formulas = {"Forsterite": "Mg2SiO4", "Quartz": "SiO2", "Enstatite": "MgSiO3"}
+    rock = painted(labels, tuple(formulas.values()), EdsSettings(spill=0))
+    library = Library([Entry(*each) for each in formulas.items()])
+    assert len(mapped(default_bundle, rock, 0.2)[0].classes) == 2
+    assert {phase.name for phase in mapped(default_bundle, rock, 0.2, library)[0].classes.values()} == set(formulas)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_of_unknown_sensitivity_give_minerals_or_their_groups(default_bundle, seed):
+    rock = in_windows(("Quartz", "Almandine", "Biotite", "Chamosite", "Oligoclase", "Muscovite", "Ilmenite"), seed)
+    for truth, phase in names_of(rock, *mapped(default_bundle, rock)).items():
+        assert phase.name in (truth, *mineral(truth).groups) and phase.wt_pct is None
+        assert all(composition_of(mineral(truth).formula)[NUMBER[symbol]] for symbol in phase.elements)
+
+
+def test_no_mineral_is_named_whose_essential_element_was_not_measured(default_bundle):
+    rock = in_windows(("Quartz", "Albite", "Biotite", "Scheelite", "Barite", "Zircon", "Pyrite"))
+    phases = names_of(rock, *mapped(default_bundle, rock, library=Library([], "starter", True)))
+    assert phases["Quartz"].name == "Quartz"
+    for truth in ("Scheelite", "Barite", "Zircon", "Pyrite"):
+        assert phases[truth].status == "unknown" and truth not in phases[truth].suggestions
+    asked = names_of(
+        rock, *mapped(default_bundle, rock, library=Library([Entry("Zircon", "ZrSiO4")], with_starter=True))
+    )
+    assert asked["Zircon"].name == "Zircon"
+
+
+def test_resin_and_holes_are_one_background(default_bundle):
+    resins = mineral("Resin").formula, "C4H3O3"
+    result, _ = mapped(default_bundle, painted(GRAINS % 3, (*resins, "SiO2"), EdsSettings(counts=3000)))
+    assert sorted(map(str, result.classes.values())) == ["Background", "Quartz"]
+
+
+def test_channels_that_name_no_elements_still_give_phases(default_bundle):
+    labels = GRAINS % 2
+    measure = drawn_from(labels, np.array([[9.0, 1, 1], [1, 1, 9]]), 100, 0)
+    result, _ = mapped(default_bundle, Specimen("bands", labels.astype(np.float32), ("red", "green", "blue"), measure))
+    assert sorted(map(str, result.classes.values())) == ["Unknown blue", "Unknown red"]
