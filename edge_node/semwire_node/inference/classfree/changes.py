@@ -8,8 +8,12 @@ from semwire_node.arrays import kernel
 from semwire_node.graph.dirty import DirtySet, mark
 from semwire_node.inference.classfree.evidence import Beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES
+from semwire_node.inference.greyscale import GreyImage
 
-_SURE, _CERTAIN = 0.95, 0.985
+_SURE = 0.95
+_CERTAIN = 0.985
+# In units of the image's noise.
+_SAME_GREY = 2.0
 _NEAR = 3
 
 
@@ -76,3 +80,45 @@ def mark_swayed(
                         swayed |= ids[believed[point, 0]] != labels[pixel] or chances[point, 0] < 0.7
                 if swayed and scanned[row, column]:
                     mark(flags, order, size, pixel)
+
+
+@kernel
+def fill_between(
+    pixels: np.ndarray,
+    offset: tuple[int, int],
+    planes: GreyImage,
+    nearest: np.ndarray,
+    beliefs: Beliefs,
+    ids: np.ndarray,
+    votes: Votes,
+) -> np.ndarray:
+    """Give these pixels the vote of the pixels in even rows and columns around them, where that is beyond doubt.
+
+    It is if those agree and are all but certain, the grey is the same, and the nearest points say so too. Returns
+    which pixels were filled.
+    """
+    height, width = planes.scanned.shape
+    labels, confidence = votes
+    is_filled = np.zeros(len(pixels), np.bool_)
+    for n, pixel in enumerate(pixels):
+        y, x = divmod(pixel, width)
+        if y + y % 2 >= height or x + x % 2 >= width:
+            continue
+        label = labels[(y - y % 2) * width + x - x % 2]
+        least = np.float32(1)
+        for row in (y - y % 2, y + y % 2):
+            for column in (x - x % 2, x + x % 2):
+                is_alike = (
+                    planes.scanned[row, column] and abs(planes.smooth[row, column] - planes.smooth[y, x]) < _SAME_GREY
+                )
+                least = min(
+                    least, confidence[row * width + column] * (is_alike and labels[row * width + column] == label)
+                )
+        home = min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1)
+        for point in nearest[home, :_NEAR]:
+            least *= point >= 0 and ids[beliefs.phases[point, 0]] == label
+        if least >= _CERTAIN:
+            labels[pixel] = label
+            confidence[pixel] = least
+            is_filled[n] = True
+    return is_filled

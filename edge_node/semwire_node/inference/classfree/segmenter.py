@@ -6,7 +6,7 @@ update when it has doubled or closes, and otherwise as a `refresh` that is built
 and then swept over the map. The fit at closing starts from nothing but the run's settled phases.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from semwire_node.arrays import Work, slices
 from semwire_node.graph.dirty import DirtySet
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.classfree import fitting, readings
-from semwire_node.inference.classfree.changes import Votes, adopt, mark_swayed, winners
+from semwire_node.inference.classfree.changes import Votes, adopt, fill_between, mark_swayed, winners
 from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
 from semwire_node.inference.classfree.shared import SharedFit
 from semwire_node.inference.classfree.view import ImageView, PhaseView, SortedPoints
@@ -160,19 +160,38 @@ class ClassFreeSegmenter:
         self._kept_fit = fitting.Fit.of(kept)
 
     def sweep(self) -> Work:
-        """Pool every point and vote at every pixel."""
+        """Pool every point, and vote at every pixel that the votes around it do not settle."""
         view = self._view
-        assert view is not None
+        assert view is not None and self._image is not None
         self._painted_ids |= set(view.ids)
         for part in slices(
             np.argsort(self.graph.yx[:, 0] * self.graph.shape[1] + self.graph.yx[:, 1]).astype(np.int32), _SLICE
         ):
             self._pool(part)
             yield 12 * len(part)
-        for start in range(0, self.graph.pixels, _SLICE):
-            self._vote(start + np.flatnonzero(self._scanned.ravel()[start : start + _SLICE]).astype(np.int32))
-            yield 10 * _SLICE
+        for part in self._lattice_slices(on_lattice=True):
+            self._vote(part)
+            yield 10 * len(part)
+        seen = self._image.planes, self.graph.nearest.points, view.pooled, np.array(view.ids), self._votes
+        for part in self._lattice_slices(on_lattice=False):
+            is_filled = fill_between(part, view.offset, *seen)
+            filled = part[is_filled]
+            self._patches.append(Patch(filled, self._votes.labels[filled], self._votes.confidence[filled]))
+            for rest in slices(part[~is_filled], _SLICE):
+                self._vote(rest)
+                yield 10 * len(rest)
+            yield len(part) // 2
         self._painted_ids = set(view.ids)
+
+    def _lattice_slices(self, on_lattice: bool) -> Iterator[np.ndarray]:
+        """The scanned pixels that lie in an even row and an even column, or the others."""
+        height, width = self.graph.shape
+        rows_at_once = 2 * max(1, (2 if on_lattice else 4) * _SLICE // width)
+        for top in range(0, height, rows_at_once):
+            scanned = self._scanned[top : top + rows_at_once]
+            is_on = np.zeros(scanned.shape, bool)
+            is_on[::2, ::2] = True
+            yield (top * width + np.flatnonzero(scanned & (is_on == on_lattice))).astype(np.int32)
 
     def _update_dirty(self, batch: Batch) -> Work:
         view, image, graph = self._view, self._image, self.graph
