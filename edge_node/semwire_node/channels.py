@@ -41,7 +41,8 @@ def rebin(source_edges: np.ndarray, target_edges: np.ndarray) -> ChannelMap:
     cuts = np.union1d(source_edges, target_edges)
     cuts = cuts[(cuts >= max(source_edges[0], target_edges[0])) & (cuts <= min(source_edges[-1], target_edges[-1]))]
     middles = (cuts[:-1] + cuts[1:]) / 2
-    source, target = np.searchsorted(source_edges, middles) - 1, np.searchsorted(target_edges, middles) - 1
+    source = np.searchsorted(source_edges, middles) - 1
+    target = np.searchsorted(target_edges, middles) - 1
     share = np.diff(cuts) / np.diff(source_edges)[source]
     real = share > 1e-6
     shape = len(source_edges) - 1, len(target_edges) - 1
@@ -58,7 +59,8 @@ def describe(channels: Channels) -> str:
 def match_channels(run: Channels, model: Channels) -> ChannelMap:
     """Pick the model's channels by name, in any letter case, or rebin to its energy axis."""
     if isinstance(run, EnergyAxis) and isinstance(model, EnergyAxis):
-        have, want = run.edges_kev, model.edges_kev
+        have = run.edges_kev
+        want = model.edges_kev
         covers = have[0] <= want[0] + run.step_kev and have[-1] >= want[-1] - run.step_kev
         if covers and run.step_kev <= max(model.step_kev, _COARSEST_KEV):
             return rebin(have, want)

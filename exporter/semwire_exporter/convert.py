@@ -22,7 +22,8 @@ def convert_checkpoint(
 ) -> Converted:
     """Write the best weights of a training run as a bundle, checked against torch."""
     saved = read_checkpoint(Path(checkpoint))
-    config, data = saved.config, saved.data
+    config = saved.config
+    data = saved.data
     if config.model.type not in ("unet", "edges") or data is None:
         if precision != "float32":
             raise InputError(
@@ -50,20 +51,22 @@ def convert_checkpoint(
 
 
 def _convert_graph(saved: Checkpoint, out: str | PathLike[str]) -> float:
-    config, data, trained_on = saved.config, saved.data, describe_sources(saved.config)
+    config = saved.config
+    data = saved.data
+    trained_on = describe_sources(saved.config)
     if config.model.type == "gain":
-        gain_network = gain.Network()
+        gain_network = gain.GainNetwork()
         gain_network.load_state_dict(saved.best_weights)
         return gain.convert_gain(gain_network, Path(out), config.name, trained_on)
     if data is None:
-        class_free = episodes.Network()
+        class_free = episodes.ClassFreeNetwork()
         class_free.load_state_dict(saved.best_weights)
         return convert_class_free(class_free, Path(out), config.name, config.graph, trained_on)
     if config.model.type == "regions":
-        views = regions.Network(config, len(data.classes))
+        views = regions.RegionRefiner(config, len(data.classes))
         views.load_state_dict(saved.best_weights)
         return regions.convert_regions(views, Path(out), config, data.classes, trained_on)
-    network = examples.Network(config, data)
+    network = examples.GatNetwork(config, data)
     network.load_state_dict(saved.best_weights)
     return convert_gat(
         list(network.layers),

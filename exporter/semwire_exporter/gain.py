@@ -40,7 +40,7 @@ class Gain(nn.Module):
         return self.layers(features).reshape(-1).clamp(-8, 7).exp()
 
 
-class Network(nn.Module):
+class GainNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.gain = Gain()
@@ -70,9 +70,11 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
         assert field.sampler is not None
         # One probe in each of some squares, drawn more often where gain is likely, and never two side by side.
         reach = int(1.3 * (labels.size / points) ** 0.5) + 2
-        pixels, odds = field.sampler.pixels, field.sampler.gains
+        pixels = field.sampler.pixels
+        odds = field.sampler.gains
         order = np.argsort(-np.log(odds + 1e-12) - rng.gumbel(size=len(odds)) * rng.uniform(0.2, 1))
-        free, probes = np.ones(labels.shape, bool), list[int]()
+        free = np.ones(labels.shape, bool)
+        probes = list[int]()
         for pixel in pixels[order[odds[order] > 0]][:600].tolist():
             y, x = divmod(pixel, labels.shape[1])
             if free[y, x] and len(probes) < 0.12 * points:
@@ -98,16 +100,20 @@ def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sampl
 
 class Probes(Task):
     def __init__(self, config: Config, folder: Path) -> None:
-        scenes, bundle = Scenes(config, folder), Bundle("class-free")
+        scenes = Scenes(config, folder)
+        bundle = Bundle("class-free")
         count = config.simulated.specimens if config.simulated else 100
-        self._size, self._held_out, kept = config.training.crop_px**2, list[Sample](), list[Sample]()
+        self._size = config.training.crop_px**2
+        self._held_out = list[Sample]()
+        kept = list[Sample]()
         for number in trange(count, desc="probing scenes", disable=None):
-            rng, held_out = np.random.default_rng([config.seed, number, 2]), number % 8 == 1
+            rng = np.random.default_rng([config.seed, number, 2])
+            held_out = number % 8 == 1
             (self._held_out if held_out else kept).extend(_probe(bundle, scenes.draw(_SIDE, held_out, rng), rng))
         self._features, self._gained = map(np.concatenate, zip(*kept, strict=True))
 
-    def network(self) -> Network:
-        return Network()
+    def network(self) -> GainNetwork:
+        return GainNetwork()
 
     def draw(self, step: int, rng: np.random.Generator) -> Sample:
         rows = rng.integers(len(self._gained), size=self._size)
@@ -128,7 +134,7 @@ class Probes(Task):
 
 
 @torch.no_grad()
-def convert_gain(network: Network, out: Path, name: str, trained_on: str) -> float:
+def convert_gain(network: GainNetwork, out: Path, name: str, trained_on: str) -> float:
     features = torch.rand(500, FEATURES, generator=torch.Generator().manual_seed(0))
 
     def verify(bundle: Bundle) -> float:

@@ -36,9 +36,12 @@ def read_labelled_maps(config: Config, folder: Path) -> list[Specimen]:
 
 def describe_sources(config: Config) -> str:
     names = [Path(entry.file).stem for entry in config.maps] + [Path(entry.folder).name for entry in config.images]
-    names += ["simulated specimens"] * bool(config.simulated or config.grains) + ["simulated timber"] * bool(
-        config.timber
-    )
+    if config.spectra:
+        names.append(Path(config.spectra).stem)
+    if config.simulated or config.grains:
+        names.append("simulated specimens")
+    if config.timber:
+        names.append("simulated timber")
     return ", ".join(names) + (f"; {config.credit}" if config.credit else "")
 
 

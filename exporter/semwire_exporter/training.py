@@ -35,7 +35,8 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: P
     """Train on maps in `folder`, saving to `out` at each validation. `unet` is a checkpoint to start from."""
     if out.exists() and not resume:
         raise InputError("bad_value", f"{out} exists; add --resume to go on with it, or choose another --out")
-    schedule, examples = config.training, _TASKS[config.model.type](config, folder)
+    schedule = config.training
+    examples = _TASKS[config.model.type](config, folder)
     if unet:
         if not isinstance(examples, PatchTask):
             raise InputError("bad_value", f"--unet is for U-Nets, not for a {config.model.type} model")
@@ -68,7 +69,8 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: P
     progress = tqdm(range(state.step, schedule.steps), initial=state.step, total=schedule.steps, disable=None)
     for step in progress:
         rng = np.random.default_rng([config.seed, step])
-        warm, cooled = min(1, (step + 1) / 50), (1 + math.cos(math.pi * step / schedule.steps)) / 2
+        warm = min(1, (step + 1) / 50)
+        cooled = (1 + math.cos(math.pi * step / schedule.steps)) / 2
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * warm * cooled
         logits, labels = map(torch.cat, zip(*map(network, examples.batch(step, schedule.crops, rng)), strict=True))
         loss = examples.loss(logits, labels) / max(len(labels), 1)
@@ -78,7 +80,8 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: P
         optimizer.step()
         progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % schedule.validate_every == 0 or step + 1 == schedule.steps:
-            error, weights = _error(network, examples, validation), copy.deepcopy(network.state_dict())
+            error = _error(network, examples, validation)
+            weights = copy.deepcopy(network.state_dict())
             news = {
                 "config": config,
                 "step": step + 1,

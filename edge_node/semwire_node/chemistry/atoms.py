@@ -19,7 +19,12 @@ Fr Ra Ac Th Pa U
 SYMBOLS = ("", *_PERIODS.split())
 NUMBER = {symbol: number for number, symbol in enumerate(SYMBOLS) if symbol}
 NUMBERS = np.arange(len(SYMBOLS))
-BORON, CARBON, NITROGEN, OXYGEN, FLUORINE, SILICON = 5, 6, 7, 8, 9, 14
+BORON = 5
+CARBON = 6
+NITROGEN = 7
+OXYGEN = 8
+FLUORINE = 9
+SILICON = 14
 # No solid specimen holds a measurable amount of these.
 _NEVER_MET = ("Ne", "Ar", "Kr", "Xe", "Tc", "Pm", "Po", "At", "Rn", "Fr", "Ra", "Ac", "Pa")
 DETECTABLE = tuple(symbol for symbol in SYMBOLS[BORON:] if symbol not in _NEVER_MET)

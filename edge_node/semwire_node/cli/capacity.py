@@ -18,7 +18,8 @@ _TIMA_RATE = 500
 
 
 def run(args: Namespace) -> None:
-    rng, specimen = np.random.default_rng(0), simulate(0)
+    rng = np.random.default_rng(0)
+    specimen = simulate(0)
     batches = [(yx, specimen.measure(yx, rng)) for yx in slices(pattern("grid", specimen.shape, 0.12, rng), 50)]
     disk = args.disk or HOME
     disk.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,8 @@ from semwire_node.dashboard.server import dashboard
 def run(args: Namespace) -> None:
     if bool(args.certificate) != bool(args.private_key):
         raise InputError("bad_value", "--certificate and --private-key go together")
-    tls, stopping = (args.certificate, args.private_key) if args.certificate else None, threading.Event()
+    tls = (args.certificate, args.private_key) if args.certificate else None
+    stopping = threading.Event()
     stop_on_signals(stopping.set, False)
     with dashboard(args.endpoint or DEFAULT_ENDPOINT, args.key, args.host, args.port, tls) as address:
         print(f"the dashboard is at {address}", flush=True)

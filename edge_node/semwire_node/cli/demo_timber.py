@@ -28,7 +28,8 @@ def scan_timber(worker: semwire.Worker, args: Namespace) -> None:
         "line 1", _SHAPE[1], wrap=True, laser_offset=(_LASER_OFFSET, 0), patience_lines=256, deadline_s=deadline_s
     )
     log = simulate_timber(args.seed, (_SHAPE[0] * (1 if args.headless else 4), _SHAPE[1]))
-    lines, measure = log.shape[0], log.measure
+    lines = log.shape[0]
+    measure = log.measure
     log = replace(log, measure=lambda yx, rng: np.where(abs(yx[:, :1] - 0.7 * lines) < 200, np.nan, measure(yx, rng)))
     for sent in line.play(strip, [log], np.random.default_rng(args.seed), 32, _LASER_OFFSET):
         time.sleep(0 if args.headless else 32 / _LINES_PER_S + 2 * (sent == lines // 3))

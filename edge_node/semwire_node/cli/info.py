@@ -12,7 +12,8 @@ from semwire_node.instruments.readers.cubes import Cube
 
 def run(args: Namespace) -> None:
     specimen = read(args.file, args.image, args.pixel_um)
-    spectrum, counts = specimen.shape == (1, 1), None
+    spectrum = specimen.shape == (1, 1)
+    counts = None
     if isinstance(specimen.measure, Cube):
         counts = float(specimen.measure.totals().sum())
     elif specimen.positions is not None:

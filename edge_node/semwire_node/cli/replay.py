@@ -61,7 +61,9 @@ def _new_run(args: Namespace, name: str, model: str | None = None) -> Iterator[t
 
 def _replay_map(args: Namespace) -> None:
     specimen = replace(read_map(args.file, args.image, args.pixel_um), offset=args.offset and tuple(args.offset))
-    title = specimen.name + " (simulated spectra)" * any("simulated" in note for note in specimen.notes)
+    title = specimen.name
+    if any("simulated" in note for note in specimen.notes):
+        title += " (simulated spectra)"
     # A running worker gets the library with the run.
     sent_library = args.library if args.endpoint else None
     args.library = None if args.endpoint else args.library
@@ -72,6 +74,5 @@ def _replay_map(args: Namespace) -> None:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)
     write_result(args.out, specimen, result)
     print(summary(specimen, result))
-    print(
-        f"wrote labels.tif, classes.csv and map.png{', and report.html with its tables,' * args.report} in {args.out}"
-    )
+    report = ", and report.html with its tables," if args.report else ""
+    print(f"wrote labels.tif, classes.csv and map.png{report} in {args.out}")

@@ -21,7 +21,9 @@ def picture_model(stages: list[dict[str, str]] | None) -> str:
 
 
 def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Namespace) -> None:
-    run, defects, regions = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM), {}, 0
+    run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
+    defects = {}
+    regions = 0
     for file in tqdm(files, unit=" pictures", disable=None, leave=False):
         specimen = Specimen(file.name, read_picture(file), pixel_um=args.pixel_um or 0)
         field = run.open_field(file.name, specimen.shape)
@@ -35,8 +37,10 @@ def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Na
         # A plot takes many times as long as the segmentation.
         write_result(folder, specimen, result, plot=file == files[0])
         save_overlay(folder / "overlay.jpg", specimen.image, result)
-        defects[file.name], regions = result.defects, regions + (0 if result.regions is None else result.regions.max())
-    print(f"{name}: {len(files)} pictures" + f", {regions:,} regions" * bool(regions) + f", by model {worker.model}")
+        defects[file.name] = result.defects
+        regions = regions + (0 if result.regions is None else result.regions.max())
+    found = f", {regions:,} regions" if regions else ""
+    print(f"{name}: {len(files)} pictures{found}, by model {worker.model}")
     if any(defects.values()):
         write_csv(args.out / "defects.csv", defect_table(defects))
         if not args.pixel_um:

@@ -21,7 +21,9 @@ def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Nam
     run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
     # A file has no deadline.
     strip = run.open_strip(args.file.resolve().name, max(map(picture_width, files)), deadline_s=1e9)
-    firsts, lines, kinds = list[int](), 0, set[object]()
+    firsts = list[int]()
+    lines = 0
+    kinds = set[object]()
 
     def read(file: Path) -> Specimen:
         image = read_picture(file)
@@ -35,10 +37,8 @@ def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Nam
     for lines in line.play(strip, pictures, np.random.default_rng(), block_lines=1024):  # noqa: B007
         pass
     defects = strip.close()
-    table, source = (
-        defect_table({strip.name: defects}),
-        np.searchsorted(firsts, [each.box[0] for each in defects], "right"),
-    )
+    table = defect_table({strip.name: defects})
+    source = np.searchsorted(firsts, [each.box[0] for each in defects], "right")
     write_strip_files(
         args.out, strip, lines, name, table | {"file": np.array([files[i - 1].name for i in source], str)}
     )

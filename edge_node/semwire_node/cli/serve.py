@@ -88,7 +88,8 @@ def _compile(bundle: Bundle, pipeline: Pipeline) -> None:
 
 def _usable_mb() -> float:
     """Three quarters of the machine's memory, or of its container's."""
-    total, cap = psutil.virtual_memory().total, Path("/sys/fs/cgroup/memory.max")
+    total = psutil.virtual_memory().total
+    cap = Path("/sys/fs/cgroup/memory.max")
     if cap.exists() and (text := cap.read_text().strip()).isdigit():
         total = min(total, int(text))
     return 0.75 * total / 1e6

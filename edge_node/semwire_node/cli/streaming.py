@@ -33,7 +33,8 @@ def stream(
         return _stream_field(worker, run, specimen, (0, 0), sampling, fraction, seed, stages)
     planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
     whole: dict[str, Any] = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
-    points, classes = 0, dict[int, semwire.Phase]()
+    points = 0
+    classes = dict[int, semwire.Phase]()
     for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
         part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
         result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left, stages)
@@ -44,7 +45,8 @@ def stream(
             regions[top : top + _PART_SIDE, left : left + _PART_SIDE] = result.regions + regions.max() * (
                 result.regions > 0
             )
-        points, classes = points + result.points, classes | result.classes
+        points = points + result.points
+        classes = classes | result.classes
     return replace(
         result,
         **whole,
@@ -67,7 +69,8 @@ def _stream_field(
     seed: int,
     stages: Stages,
 ) -> semwire.Result:
-    rng, points = np.random.default_rng(seed), max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
+    rng = np.random.default_rng(seed)
+    points = max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
     points = points if specimen.positions is None else len(specimen.positions)
     field = sem.start_run(worker, specimen, run).open_field(specimen.name, specimen.shape, origin)
     with (

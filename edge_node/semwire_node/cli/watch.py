@@ -15,7 +15,8 @@ _POLL_S = 0.25
 
 
 def run(args: Namespace) -> None:
-    folder, stopping = Folder(args.folder, args.settle_s), threading.Event()
+    folder = Folder(args.folder, args.settle_s)
+    stopping = threading.Event()
     stop_on_signals(stopping.set, False)
     with reach_worker(args) as worker:
         print(f"watching {args.folder}", flush=True)

@@ -26,7 +26,8 @@ class Access:
         # A site can point its own name at 127.0.0.1, but cannot make the browser send ours as the host.
         if self.token is None and not is_loopback(urlsplit(f"//{request.host}").hostname or ""):
             raise HTTPError(403, reason="Host is not loopback")
-        origin, acts = request.headers.get("Origin"), request.method != "GET" or "Upgrade" in request.headers
+        origin = request.headers.get("Origin")
+        acts = request.method != "GET" or "Upgrade" in request.headers
         if (origin or acts) and origin != f"{request.protocol}://{request.host}":
             raise HTTPError(403, reason="Origin is not this page")
         if request.path.startswith("/api/") and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):

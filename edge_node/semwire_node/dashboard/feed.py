@@ -39,7 +39,8 @@ def for_browser(change: Change | Rows) -> bytes:
 
 class Feed:
     def __init__(self, follow: Callable[[], Changes], send: Callable[[bytes | str], None]) -> None:
-        self._credit, self._closed = threading.Semaphore(1), threading.Event()
+        self._credit = threading.Semaphore(1)
+        self._closed = threading.Event()
         threading.Thread(target=self._pump, args=(follow, send), daemon=True).start()
 
     def drawn(self) -> None:

@@ -28,7 +28,8 @@ T = TypeVar("T")
 
 class Connections:
     def __init__(self, endpoint: str, key: Path | None) -> None:
-        self.endpoint, self.key = endpoint, key
+        self.endpoint = endpoint
+        self.key = key
         self._own = threading.local()
 
     def call(self, query: Callable[[semwire.Worker], T], timeout_s: float) -> T:
@@ -59,11 +60,13 @@ def image_png(
 ) -> tuple[bytes, tuple[float, float]]:
     """The field's image, with `span` as black to white, and that span; if none is given, one that suits it."""
     field = worker.run(run).field(name)
-    grey, scanned = np.zeros(field.shape, np.float32), np.zeros(field.shape, bool)
+    grey = np.zeros(field.shape, np.float32)
+    scanned = np.zeros(field.shape, bool)
     for tile in field.inputs(AddTile):
         assert isinstance(tile, AddTile)
         window = tuple(slice(start, start + size) for start, size in zip(tile.origin, tile.image.shape, strict=False))
-        grey[window], scanned[window] = _grey(tile.image), True
+        grey[window] = _grey(tile.image)
+        scanned[window] = True
     low, high = span or np.percentile(grey[scanned][::7] if scanned.any() else [0], [0.5, 99.7])
     shown = np.clip((grey - low) / max(high - low, 1e-9), 0, 1) * scanned * 255
     buffer = io.BytesIO()
@@ -75,7 +78,8 @@ def lines_jpeg(worker: semwire.Worker, run: str, name: str, start: int, stop: in
     """Lines of a strip, each as a column."""
     strip = worker.run(run).strip(semwire.FieldInfo(name, (0, 0), (0, 0), "", 0, strip=True))
     image = unit_image(strip.picture(start, stop, step)).swapaxes(0, 1)
-    buffer, shown = io.BytesIO(), image if image.shape[2] == 3 else image.mean(axis=2)
+    buffer = io.BytesIO()
+    shown = image if image.shape[2] == 3 else image.mean(axis=2)
     Image.fromarray((255 * shown.clip(0, 1)).astype(np.uint8)).save(buffer, "jpeg", quality=85)
     return buffer.getvalue()
 

@@ -53,19 +53,22 @@ class _Api(_Guarded):
         elif name == "runs":
             self._json(await self._ask(lambda worker: worker.runs(), 5, "quick"))
         elif name == "image":
-            run, field = text("run", strip=False), text("field", strip=False)
+            run = text("run", strip=False)
+            field = text("field", strip=False)
             span = (self._number("low"), self._number("high")) if text("low", None) else None
             png, span = await self._ask(lambda worker: queries.image_png(worker, run, field, span))
             self.set_header("Content-Type", "image/png")
             self.set_header("X-Span", json.dumps(span))
             self.write(png)
         elif name == "picture":
-            run, field = text("run", strip=False), text("field", strip=False)
+            run = text("run", strip=False)
+            field = text("field", strip=False)
             lines = [int(self._number(key)) for key in ("start", "stop", "step")]
             self.write(await self._ask(lambda worker: queries.lines_jpeg(worker, run, field, *lines)))
             self.set_header("Content-Type", "image/jpeg")
         elif name == "spectrum":
-            run, phase = text("run", strip=False), int(self._number("phase"))
+            run = text("run", strip=False)
+            phase = int(self._number("phase"))
             at = (
                 (text("field", strip=False), int(self._number("y")), int(self._number("x")))
                 if text("field", None)
@@ -82,7 +85,9 @@ class _Api(_Guarded):
     async def post(self, name: str) -> None:
         try:
             body = json.loads(self.request.body)
-            run, phase, value = body["run"], body["phase"], body.get("value")
+            run = body["run"]
+            phase = body["phase"]
+            value = body.get("value")
         except (ValueError, TypeError, KeyError):
             raise self._refuse(400, "the body must be JSON with run and phase") from None
         self._json(await self._ask(lambda worker: queries.edit(worker, run, name, phase, value), 5))
@@ -115,7 +120,8 @@ class _Changes(_Guarded, WebSocketHandler):
     _feed: Feed | None = None
 
     def open(self, *args: str, **kwargs: str) -> None:
-        loop, run = asyncio.get_running_loop(), self.get_query_argument("run", strip=False)
+        loop = asyncio.get_running_loop()
+        run = self.get_query_argument("run", strip=False)
         connections: queries.Connections = self.settings["connections"]
         self.set_nodelay(True)
 
@@ -157,7 +163,8 @@ def dashboard(
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH) if tls else None
     if context and tls:
         context.load_cert_chain(*tls)
-    access, sockets = Access(secrets.token_urlsafe(24) if tls else None), bind_sockets(port, host)
+    access = Access(secrets.token_urlsafe(24) if tls else None)
+    sockets = bind_sockets(port, host)
     pools = {"quick": ThreadPoolExecutor(2), "slow": ThreadPoolExecutor(3)}
     routes: list[Any] = [
         (r"/api/changes", _Changes),

@@ -36,16 +36,23 @@ def bse_segments(image: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
     grey = image.reshape(*image.shape[:2], -1).mean(axis=2)
     segments = np.maximum(watershed(gradient(image)) - 1, 0)
     regions = Regions.of(segments.astype(np.int32))
-    segments, first, second = regions.numbers, regions.first, regions.second
-    area, total, owner = regions.area, np.bincount(segments.ravel(), grey.ravel()), np.arange(len(regions.area))
+    segments = regions.numbers
+    first = regions.first
+    second = regions.second
+    area = regions.area
+    total = np.bincount(segments.ravel(), grey.ravel())
+    owner = np.arange(len(regions.area))
     while len(area) > max(count, 1):
         pairs = np.unique(np.minimum(first, second).astype(np.int64) * len(area) + np.maximum(first, second))
         first, second = np.divmod(pairs[pairs // len(area) != pairs % len(area)], len(area))
         cost = (total[first] / area[first] - total[second] / area[second]) ** 2 / (1 / area[first] + 1 / area[second])
         cheapest = np.argsort(cost, kind="stable")[: min(len(area) - count, 1 + len(area) // 6)]
         joined = components(len(area), first[cheapest], second[cheapest])
-        area, total = np.bincount(joined, area), np.bincount(joined, total)
-        first, second, owner = joined[first], joined[second], joined[owner]
+        area = np.bincount(joined, area)
+        total = np.bincount(joined, total)
+        first = joined[first]
+        second = joined[second]
+        owner = joined[owner]
     segments = owner[segments]
     inside = ndimage.distance_transform_cdt(np.pad(ndimage.morphological_gradient(segments, 3) == 0, 1))[1:-1, 1:-1]
     innermost = np.lexsort((-inside.ravel(), segments.ravel()))

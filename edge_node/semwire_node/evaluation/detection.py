@@ -33,16 +33,24 @@ class Detection:
     @classmethod
     def of(cls, pictures: Iterable[tuple[np.ndarray, np.ndarray]], rule: DefectRule) -> "Detection":
         """From (classes, h, w) logits and (h, w) true labels."""
-        histograms, both, either, true = np.zeros((2, len(_MARGINS) - 1), np.int64), 0, 0, 0
-        found, pairs, ious, regions = [], [], [], 0
+        histograms = np.zeros((2, len(_MARGINS) - 1), np.int64)
+        both = 0
+        either = 0
+        true = 0
+        found = []
+        pairs = []
+        ious = []
+        regions = 0
         for logits, truth in pictures:
-            labels, defect = logits.argmax(axis=0), truth > 0
+            labels = logits.argmax(axis=0)
+            defect = truth > 0
             odds = (np.logaddexp.reduce(logits[1:]) - logits[0]).clip(_MARGINS[0], _MARGINS[-1])
             histograms += [
                 np.histogram(odds[side], len(_MARGINS) - 1, (_MARGINS[0], _MARGINS[-1]))[0]
                 for side in (truth == 0, defect)
             ]
-            both, either = both + int(((labels > 0) & defect).sum()), either + int(((labels > 0) | defect).sum())
+            both = both + int(((labels > 0) & defect).sum())
+            either = either + int(((labels > 0) | defect).sum())
             (ours, count), (theirs, true_count) = (label(each, return_num=True) for each in (labels, truth * defect))
             overlap = np.zeros((count + 1, true_count + 1), np.int64)
             np.add.at(overlap, (ours[(ours > 0) | defect], theirs[(ours > 0) | defect]), 1)
@@ -52,7 +60,8 @@ class Detection:
             pairs.append(np.argwhere(iou > 0) + np.array([regions, true]))
             found.append(np.c_[overlap[1:].sum(axis=1), np.floor(255 * peaks + 0.5)])
             ious.append(iou[iou > 0])
-            regions, true = regions + count, true + true_count
+            regions = regions + count
+            true = true + true_count
         return cls(
             rule, both, either, histograms, np.concatenate(found), np.concatenate(pairs).T, np.concatenate(ious), true
         )
@@ -83,7 +92,8 @@ class Detection:
         return np.array([(rule.min_confidence, *self.per_defect(rule)) for rule in rules])
 
     def to_json(self) -> dict[str, Any]:
-        (precision, recall), (close_precision, close_recall) = self.per_defect(), self.per_defect(least_iou=MATCH_IOU)
+        precision, recall = self.per_defect()
+        close_precision, close_recall = self.per_defect(least_iou=MATCH_IOU)
         false, true = self.roc()
         return {
             "iou": self.iou,
@@ -97,7 +107,8 @@ class Detection:
         }
 
     def __str__(self) -> str:
-        (precision, recall), close = self.per_defect(), self.per_defect(least_iou=MATCH_IOU)
+        precision, recall = self.per_defect()
+        close = self.per_defect(least_iou=MATCH_IOU)
         return (
             f"defect pixels: IoU {self.iou:.3f}, AUROC {self.auroc:.4f}\n"
             f"{self.true} defects: precision {precision:.3f}, recall {recall:.3f} by any overlap; "

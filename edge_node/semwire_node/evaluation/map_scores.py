@@ -41,7 +41,8 @@ class Evaluation:
         """11.1% over the adaptive share that reaches the error of `dot_mapping`; None if none did."""
         if self.dot_mapping is None:
             return None
-        goal, before = self.dot_mapping.error, None
+        goal = self.dot_mapping.error
+        before = None
         for trial in self.trials["adaptive"]:
             error = trial.scores[OURS].error
             if error <= goal:
@@ -69,7 +70,7 @@ class Evaluation:
             for trial in trials:
                 for method, scores in trial.scores.items():
                     macro = scores.macro()
-                    ours = f"{trial.phases:7}{trial.calibration_error:7.3f}  {trial.offset}" * (method == OURS)
+                    ours = f"{trial.phases:7}{trial.calibration_error:7.3f}  {trial.offset}" if method == OURS else ""
                     lines.append(
                         f"{sampling:<9}{trial.fraction:7.2%} {trial.points:8}  {method:<14}{scores.error:8.2%}"
                         f"{macro['precision']:10.3f}{macro['recall']:8.3f}{macro['f1']:7.3f}{macro['iou']:7.3f}{ours}"
@@ -109,7 +110,8 @@ def evaluate(
             result = replace(result, labels=in_label_frame(result.labels, result.offset)[yx[:, 0], yx[:, 1]][segments])
         return score(specimen, result, yx, baselines=sampling == "grid")
 
-    trials, dot_mapping = {}, None
+    trials = {}
+    dot_mapping = None
     for sampling in samplings:
         if sampling != "adaptive":
             trials[sampling] = [fixed(sampling, fraction) for fraction in sorted(fractions)]
@@ -131,7 +133,8 @@ def _adaptive(
     goal: float,
 ) -> Iterator[Trial]:
     """One acquisition, scored on the way: at each fraction up to 11.1%, and on the ladder until `goal` is met."""
-    (field, rng), reached = new_field(), False
+    field, rng = new_field()
+    reached = False
     asked = {round(fraction, 4) for fraction in fractions if fraction <= DOT_MAPPING}
     for fraction in sorted(asked | {step for step in _LADDER if not any(abs(step / f - 1) < 0.02 for f in asked)}):
         if fraction in asked or not reached:
@@ -142,14 +145,16 @@ def _adaptive(
 
 
 def _notes(bundle: Bundle, specimen: Specimen, present: np.ndarray) -> tuple[str, ...]:
-    network, truth = bundle.manifest.network, specimen.labels
+    network = bundle.manifest.network
+    truth = specimen.labels
     assert truth is not None
     if not isinstance(network, TrainedNetwork):
         return (*specimen.notes, "each discovered phase is named by the commonest true label among its measured points")
     known = {entry.name.casefold() for entry in network.classes}
     if not (foreign := [i for i in present if specimen.classes[i].casefold() not in known]):
         return specimen.notes
-    share, listed = np.isin(truth, foreign).sum() / (truth >= 0).sum(), ", ".join(specimen.classes[i] for i in foreign)
+    share = np.isin(truth, foreign).sum() / (truth >= 0).sum()
+    listed = ", ".join(specimen.classes[i] for i in foreign)
     return (
         *specimen.notes,
         f"the model has no class for {listed} ({share:.2%} of labelled pixels); they count as errors",

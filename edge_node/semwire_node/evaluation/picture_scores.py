@@ -44,10 +44,8 @@ def score_pictures(bundle: Bundle, folder: Path) -> PictureScores:
     network = bundle.manifest.network
     if not isinstance(network, TrainedNetwork) or not network.unet:
         raise InputError("model_mismatch", f"pictures need a U-Net, and model {bundle.manifest.name} has none")
-    model, names = (
-        TrainedModel(bundle, StartRun("", 0, "pictures", 1.0, ())),
-        tuple(each.name for each in network.classes),
-    )
+    model = TrainedModel(bundle, StartRun("", 0, "pictures", 1.0, ()))
+    names = tuple(each.name for each in network.classes)
     confusions = []
 
     def pictures() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -70,7 +68,8 @@ def save_picture_scores(path: Path, scores: Sequence[PictureScores]) -> None:
     figure = Figure((11, 4.6 * len(scores)), dpi=100, layout="constrained")
     for row, each in zip(figure.subfigures(len(scores), squeeze=False)[:, 0], scores, strict=True):
         row.suptitle(f"{each.folder}, model {each.model}")
-        (roc, trade), detection = row.subplots(1, 2), each.detection
+        roc, trade = row.subplots(1, 2)
+        detection = each.detection
         roc.semilogx(*detection.roc())
         roc.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(1e-5, 1))
         roc.xaxis.set_major_formatter("{x:g}")

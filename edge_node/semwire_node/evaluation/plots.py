@@ -26,7 +26,8 @@ def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
             percent = [100 * trial.fraction for trial in trials]
             for method in trials[0].scores:
                 label = _CURVES.get(sampling, sampling) if method == OURS else f"{sampling}, {method}"
-                scores, style = [trial.scores[method] for trial in trials], "o-" if method == OURS else ":"
+                scores = [trial.scores[method] for trial in trials]
+                style = "o-" if method == OURS else ":"
                 errors.plot(percent, [100 * each.error for each in scores], style, markersize=4, label=label)
                 means.plot(percent, [each.macro()["f1"] for each in scores], style, markersize=4, label=label)
         if evaluation.dot_mapping:

@@ -32,12 +32,14 @@ def shape_scores(labels: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """
     rows = []
     for key in np.unique(truth[truth > 0]):
-        ours, true = labels == key, truth == key
+        ours = labels == key
+        true = truth == key
         if not ours.any():
             rows.append((0.0, 0.0, float(np.hypot(*truth.shape))))
             continue
         (window,) = ndimage.find_objects((ours | true).view(np.uint8))
-        ours, true = ours[window], true[window]
+        ours = ours[window]
+        true = true[window]
         boxes = [
             np.outer(*(np.maximum.accumulate(a) & np.maximum.accumulate(a[::-1])[::-1] for a in (m.any(1), m.any(0))))
             for m in (ours, true)

@@ -37,7 +37,9 @@ class Scores:
         return float(1 - self.confusion.trace() / max(self.confusion.sum(), 1))
 
     def per_class(self) -> dict[str, np.ndarray]:
-        hits, true, called = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        hits = self.confusion.diagonal()
+        true = self.confusion.sum(axis=1)
+        called = self.confusion.sum(axis=0)
         wholes = {"precision": called, "recall": true, "f1": (true + called) / 2, "iou": true + called - hits}
         return {name: hits / np.maximum(whole, 0.5) for name, whole in wholes.items()}
 

@@ -51,11 +51,13 @@ class StageScores:
 
 def score_stages(bundle: Bundle, pipeline: Pipeline, folder: Path) -> StageScores:
     """Under a trained model the masks hold its classes. Under the untrained one they number regions."""
-    network, scores = bundle.manifest.network, defaultdict[str, dict[str, list[float]]](lambda: defaultdict(list))
+    network = bundle.manifest.network
+    scores = defaultdict[str, dict[str, list[float]]](lambda: defaultdict(list))
     classes = network.mask_values if isinstance(network, TrainedNetwork) else None
     for each in tqdm(read_labelled(folder, classes), unit=" pictures", disable=None, leave=False):
         assert each.labels is not None
-        result, truth = LocalField(build_engine(bundle), each).close(), pieces(each.labels)
+        result = LocalField(build_engine(bundle), each).close()
+        truth = pieces(each.labels)
         scenes = {_MODEL: (scene := Scene(unit_image(each.image), result.labels, result._confidence, result.classes))}
         for spec in pipeline.all:
             scenes[f"after {spec['type']}"] = scene = pipeline.run([spec], scene)

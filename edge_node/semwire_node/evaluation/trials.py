@@ -9,7 +9,9 @@ from semwire_node.evaluation.baselines import bse_watershed, nearest_point
 from semwire_node.evaluation.scores import NO_LABEL, Scores, calibration_error
 from semwire_node.instruments.specimen import Specimen
 
-OURS, NEAREST, WATERSHED = "semwire", "nearest point", "BSE watershed"
+OURS = "semwire"
+NEAREST = "nearest point"
+WATERSHED = "BSE watershed"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def in_label_frame(plane: np.ndarray, offset: tuple[int, int]) -> np.ndarray:
 def class_names(specimen: Specimen, result: Result, yx: np.ndarray) -> dict[int, str]:
     """A trained class keeps its name. A discovered phase takes the commonest true label among its points."""
     assert specimen.labels is not None
-    truth, found = specimen.labels[yx[:, 0], yx[:, 1]], in_label_frame(result.labels, result.offset)[yx[:, 0], yx[:, 1]]
+    truth = specimen.labels[yx[:, 0], yx[:, 1]]
+    found = in_label_frame(result.labels, result.offset)[yx[:, 0], yx[:, 1]]
     names = {}
     for key, phase in result.classes.items():
         votes = np.bincount(truth[(found == key) & (truth >= 0)])
@@ -46,7 +49,8 @@ def class_names(specimen: Specimen, result: Result, yx: np.ndarray) -> dict[int,
 
 def score(specimen: Specimen, result: Result, yx: np.ndarray, baselines: bool = True) -> Trial:
     """Our map, and the baselines' from the same point labels and the same offset."""
-    truth, names = specimen.labels, class_names(specimen, result, yx)
+    truth = specimen.labels
+    names = class_names(specimen, result, yx)
     assert truth is not None
     maps = {OURS: result.labels}
     if baselines:

@@ -79,5 +79,6 @@ def _paint(
         y, x = divmod(np.uint32(pixel), np.uint32(width))
         level = np.uint8(patch.confidence[n] * 255 + 0.5)
         if labels[y, x] != patch.labels[n] or confidence[y, x] != level:
-            labels[y, x], confidence[y, x] = patch.labels[n], level
+            labels[y, x] = patch.labels[n]
+            confidence[y, x] = level
             stamps[y // BLOCK, x // BLOCK] = revision

@@ -36,7 +36,8 @@ class Mesh(NamedTuple):
 
 class Triangulation:
     def __init__(self) -> None:
-        triples, singles = np.zeros((0, 3), np.int32), np.zeros(0, np.int32)
+        triples = np.zeros((0, 3), np.int32)
+        singles = np.zeros(0, np.int32)
         self._mesh = Mesh(triples, triples, singles, singles, singles, triples, singles, np.zeros(2, np.int64))
         self._chain = np.zeros(0, np.int32)
 
@@ -113,7 +114,8 @@ def _in_circle(yx: np.ndarray, a: int, b: int, c: int, p: int) -> np.int64:
 def _conflicts(corners: np.ndarray, yx: np.ndarray, triangle: int, p: int) -> bool:
     for i in range(3):
         if corners[triangle, i] == GHOST:
-            a, b = corners[triangle, (i + 1) % 3], corners[triangle, (i + 2) % 3]
+            a = corners[triangle, (i + 1) % 3]
+            b = corners[triangle, (i + 2) % 3]
             turn = _turn(yx, a, b, p)
             between = _length2(yx, a, p) + _length2(yx, b, p) < _length2(yx, a, b)
             return bool(turn > 0 or (turn == 0 and between))
@@ -124,11 +126,19 @@ def _conflicts(corners: np.ndarray, yx: np.ndarray, triangle: int, p: int) -> bo
 def _seed(mesh: Mesh, a: int, b: int, c: int) -> None:
     seeds = (a, b, c)
     for i in range(3):
-        mesh.corners[0, i], mesh.across[0, i], mesh.home[seeds[i]] = seeds[i], 1 + i, 0
-        ghost, links = mesh.corners[1 + i], mesh.across[1 + i]
-        ghost[0], ghost[1], ghost[2] = GHOST, seeds[(i + 2) % 3], seeds[(i + 1) % 3]
-        links[0], links[1], links[2] = 0, 1 + (i + 2) % 3, 1 + (i + 1) % 3
-    mesh.state[0], mesh.state[1] = 4, a
+        mesh.corners[0, i] = seeds[i]
+        mesh.across[0, i] = 1 + i
+        mesh.home[seeds[i]] = 0
+        ghost = mesh.corners[1 + i]
+        links = mesh.across[1 + i]
+        ghost[0] = GHOST
+        ghost[1] = seeds[(i + 2) % 3]
+        ghost[2] = seeds[(i + 1) % 3]
+        links[0] = 0
+        links[1] = 1 + (i + 2) % 3
+        links[2] = 1 + (i + 1) % 3
+    mesh.state[0] = 4
+    mesh.state[1] = a
 
 
 @kernel
@@ -157,7 +167,9 @@ def _insert(mesh: Mesh, yx: np.ndarray, points: np.ndarray, near: np.ndarray, di
         start = near[n] if near[n] >= 0 and home[near[n]] >= 0 else state[1]
         cavity[0] = _walk(corners, across, yx, home[start], p)
         visited[cavity[0]] = p + 1
-        found, done, edges = 1, 0, 0
+        found = 1
+        done = 0
+        edges = 0
         while done < found:
             triangle = cavity[done]
             done += 1
@@ -166,22 +178,29 @@ def _insert(mesh: Mesh, yx: np.ndarray, points: np.ndarray, near: np.ndarray, di
                 if visited[other] == p + 1:
                     continue
                 if _conflicts(corners, yx, other, p):
-                    visited[other], cavity[found] = p + 1, other
+                    visited[other] = p + 1
+                    cavity[found] = other
                     found += 1
                 else:
-                    rim[edges, 0], rim[edges, 1] = (
-                        corners[triangle, (i + 1) % 3],
-                        corners[triangle, (i + 2) % 3],
-                    )
+                    rim[edges, 0] = corners[triangle, (i + 1) % 3]
+                    rim[edges, 1] = corners[triangle, (i + 2) % 3]
                     rim[edges, 2] = other
                     edges += 1
         # The cavity's rim has two more edges than it had triangles.
-        cavity[found], cavity[found + 1] = state[0], state[0] + 1
-        state[0], state[1] = state[0] + 2, p
+        cavity[found] = state[0]
+        cavity[found + 1] = state[0] + 1
+        state[0] = state[0] + 2
+        state[1] = p
         for e in range(edges):
-            triangle, a, b, outer = cavity[e], rim[e, 0], rim[e, 1], rim[e, 2]
-            corners[triangle, 0], corners[triangle, 1], corners[triangle, 2] = p, a, b
-            across[triangle, 0], fan[a + 1] = outer, triangle
+            triangle = cavity[e]
+            a = rim[e, 0]
+            b = rim[e, 1]
+            outer = rim[e, 2]
+            corners[triangle, 0] = p
+            corners[triangle, 1] = a
+            corners[triangle, 2] = b
+            across[triangle, 0] = outer
+            fan[a + 1] = triangle
             for i in range(3):
                 if corners[outer, i] != a and corners[outer, i] != b:
                     across[outer, i] = triangle
@@ -190,7 +209,8 @@ def _insert(mesh: Mesh, yx: np.ndarray, points: np.ndarray, near: np.ndarray, di
                 mark(flags, order, size, a)
         for e in range(edges):
             following = fan[rim[e, 1] + 1]
-            across[cavity[e], 1], across[following, 2] = following, cavity[e]
+            across[cavity[e], 1] = following
+            across[following, 2] = cavity[e]
         home[p] = cavity[0]
         mark(flags, order, size, p)
 
@@ -203,17 +223,22 @@ def _bulges(yx: np.ndarray, p: int, q: int, beside: int, reach2: int) -> bool:
     """
     if beside == GHOST:
         return False
-    edge, near, far = float(_length2(yx, p, q)), float(_length2(yx, p, beside)), float(_length2(yx, q, beside))
+    edge = float(_length2(yx, p, q))
+    near = float(_length2(yx, p, beside))
+    far = float(_length2(yx, q, beside))
     return near + far < edge and 4 * edge * near * far > reach2 * (4 * near * far - (near + far - edge) ** 2)
 
 
 @kernel
 def _neighbours(mesh: Mesh, yx: np.ndarray, points: np.ndarray, reach2: int) -> tuple[np.ndarray, np.ndarray]:
-    corners, across, ring = mesh.corners, mesh.across, mesh.cavity
+    corners = mesh.corners
+    across = mesh.across
+    ring = mesh.cavity
     starts = np.zeros(len(points) + 1, np.int64)
     found = np.empty(8 * len(points), np.int32)
     for n, p in enumerate(points):
-        triangle, degree = mesh.home[p], 0
+        triangle = mesh.home[p]
+        degree = 0
         while degree == 0 or triangle != mesh.home[p]:
             i = 0 if corners[triangle, 0] == p else 1 if corners[triangle, 1] == p else 2
             ring[degree] = corners[triangle, (i + 1) % 3]
@@ -223,7 +248,9 @@ def _neighbours(mesh: Mesh, yx: np.ndarray, points: np.ndarray, reach2: int) -> 
         if end + degree > len(found):
             found = np.concatenate((found, np.empty(len(found) + degree, np.int32)))
         for i in range(degree):
-            before, q, after = ring[(i + degree - 1) % degree], ring[i], ring[(i + 1) % degree]
+            before = ring[(i + degree - 1) % degree]
+            q = ring[i]
+            after = ring[(i + 1) % degree]
             if q == GHOST or _length2(yx, p, q) > reach2:
                 continue
             if before != GHOST and after != GHOST and _in_circle(yx, p, before, q, after) == 0:

@@ -166,11 +166,14 @@ def _spread_pixels(
     dirty_pixels: DirtySet,
     dirty_points: DirtySet,
 ) -> None:
-    lists, height, width = table.points, table.height, table.width
+    lists = table.points
+    height = table.height
+    width = table.width
     pixel_flags, pixel_order, pixel_size = dirty_pixels
     point_flags, point_order, point_size = dirty_points
     for pixel in pixels:
-        y, x = pixel // width, pixel % width
+        y = pixel // width
+        x = pixel % width
         for row in range(max(y - 1, 0), min(y + 2, height)):
             for other in range(row * width + max(x - 1, 0), row * width + min(x + 2, width)):
                 if scanned[other]:
@@ -195,31 +198,35 @@ def _mark_nodes(nodes: np.ndarray, dirty_pixels: DirtySet, dirty_points: DirtySe
 def _pixel_table(
     pixels: np.ndarray, scanned: np.ndarray, table: nearest.Nearest, yx: np.ndarray, lift: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    lists, height, width = table.points, table.height, table.width
+    lists = table.points
+    height = table.height
+    width = table.width
     sources = np.empty((len(_AROUND) + lists.shape[1], len(pixels)), np.int32)
     lengths = np.empty(sources.shape, np.float32)
-    ys, xs = np.empty(len(pixels), np.int32), np.empty(len(pixels), np.int32)
+    ys = np.empty(len(pixels), np.int32)
+    xs = np.empty(len(pixels), np.int32)
     for n in range(len(pixels)):
         ys[n], xs[n] = divmod(np.uint32(pixels[n]), np.uint32(width))
     for slot in range(len(_AROUND)):
         dy, dx = _AROUND[slot]
-        row, length = sources[slot], np.float32(np.sqrt(dy * dy + dx * dx))
+        row = sources[slot]
+        length = np.float32(np.sqrt(dy * dy + dx * dx))
         for n in range(len(pixels)):
             inside = (np.uint32(ys[n] + dy) < np.uint32(height)) & (np.uint32(xs[n] + dx) < np.uint32(width))
-            row[n], lengths[slot, n] = pixels[n] + dy * width + dx if inside else -1, length
+            row[n] = pixels[n] + dy * width + dx if inside else -1
+            lengths[slot, n] = length
         for n in range(len(pixels)):
             if not scanned[np.uint64(max(row[n], 0))]:
                 row[n] = -1
     for slot in range(len(_AROUND), len(sources)):
         for n in range(len(pixels)):
             point = lists[np.uint64(pixels[n]), slot - len(_AROUND)]
-            sources[slot, n], lengths[slot, n] = -1, 0
+            sources[slot, n] = -1
+            lengths[slot, n] = 0
             if point >= 0:
                 distance2 = (yx[point, 0] - ys[n]) ** 2 + (yx[point, 1] - xs[n]) ** 2
-                sources[slot, n], lengths[slot, n] = (
-                    len(scanned) + point,
-                    np.sqrt(np.float32(distance2 + lift * lift)),
-                )
+                sources[slot, n] = len(scanned) + point
+                lengths[slot, n] = np.sqrt(np.float32(distance2 + lift * lift))
     return sources, lengths
 
 
@@ -235,10 +242,14 @@ def _join_rows(
     lift: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = point_starts + pixel_starts + np.arange(len(points) + 1)
-    sources, lengths = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    sources = np.empty(starts[-1], np.int32)
+    lengths = np.empty(starts[-1], np.float32)
     for n, point in enumerate(points):
-        y, x, edge = yx[point, 0], yx[point, 1], starts[n]
-        sources[edge], lengths[edge] = shape[0] * shape[1] + point, 0
+        y = yx[point, 0]
+        x = yx[point, 1]
+        edge = starts[n]
+        sources[edge] = shape[0] * shape[1] + point
+        lengths[edge] = 0
         for other in neighbours[point_starts[n] : point_starts[n + 1]]:
             edge += 1
             sources[edge] = shape[0] * shape[1] + other

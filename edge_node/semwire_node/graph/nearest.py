@@ -32,7 +32,8 @@ class Nearest(NamedTuple):
 
     @classmethod
     def empty(cls, shape: tuple[int, int], k: int, reach2: int) -> "Nearest":
-        pixels, cells = shape[0] * shape[1], -(-shape[0] // CELL) * -(-shape[1] // CELL)
+        pixels = shape[0] * shape[1]
+        cells = -(-shape[0] // CELL) * -(-shape[1] // CELL)
         return cls(
             np.full((pixels, k), -1, np.int32),
             np.full(pixels, reach2, np.int32),
@@ -48,7 +49,9 @@ def expect(nearest: Nearest, yx: np.ndarray) -> Work:
 
     Otherwise the first to come would each enter the lists of much of the field, only to leave them.
     """
-    tree, columns, k = KDTree(yx, balanced_tree=False), -(-nearest.width // CELL), nearest.points.shape[1]
+    tree = KDTree(yx, balanced_tree=False)
+    columns = -(-nearest.width // CELL)
+    k = nearest.points.shape[1]
     for cells in slices(np.arange(len(nearest.radius2)), 4096):
         centres = np.stack(np.divmod(cells, columns), axis=1) * CELL + (CELL - 1) / 2
         _bound(nearest, cells, tree.query(centres, [k])[0][:, 0])
@@ -58,9 +61,12 @@ def expect(nearest: Nearest, yx: np.ndarray) -> Work:
 @kernel
 def _bound(nearest: Nearest, cells: np.ndarray, away: np.ndarray) -> None:
     _, worst2, radius2, _, _, height, width = nearest
-    columns, middle = -(-width // CELL), (CELL - 1) / 2
+    columns = -(-width // CELL)
+    middle = (CELL - 1) / 2
     for n, cell in enumerate(cells):
-        top, left, largest = cell // columns * CELL, cell % columns * CELL, 0
+        top = cell // columns * CELL
+        left = cell % columns * CELL
+        largest = 0
         for y in range(top, min(top + CELL, height)):
             for x in range(left, min(left + CELL, width)):
                 bound = (away[n] + np.sqrt((y - top - middle) ** 2 + (x - left - middle) ** 2)) ** 2 + 2
@@ -75,12 +81,14 @@ def _flood(radius2: np.ndarray, queue: np.ndarray, queued: np.ndarray, columns: 
     rows = len(radius2) // columns
     queue[0] = y // CELL * columns + x // CELL
     queued[queue[0]] = True
-    found, done = 1, 0
+    found = 1
+    done = 0
     while done < found:
         row, column = divmod(np.uint32(queue[done]), np.uint32(columns))
         done += 1
         for dr, dc in ((-1, 0), (0, -1), (0, 1), (1, 0)):
-            r, c = np.int64(row) + dr, np.int64(column) + dc
+            r = np.int64(row) + dr
+            c = np.int64(column) + dc
             if 0 <= r < rows and 0 <= c < columns and not queued[r * columns + c]:
                 dy = max(0.0, abs(y + 0.5 - (r + 0.5) * CELL) - CELL / 2)
                 dx = max(0.0, abs(x + 0.5 - (c + 0.5) * CELL) - CELL / 2)
@@ -126,16 +134,20 @@ def insert(
     lists, worst2, radius2, queue, queued, height, width = nearest
     pixel_flags, pixel_order, pixel_size = dirty_pixels
     point_flags, point_order, point_size = dirty_points
-    columns, last = -(-width // CELL), lists.shape[1] - 1
+    columns = -(-width // CELL)
+    last = lists.shape[1] - 1
     near = np.empty(len(fresh), np.int32)
     spent = 0
     for n, point in enumerate(fresh):
         if spent >= budget:
             return near[:n], spent
-        py, px = yx[point, 0], yx[point, 1]
+        py = yx[point, 0]
+        px = yx[point, 1]
         near[n] = lists[py * width + px, 0]
         for cell in _flood(radius2, queue, queued, columns, py, px):
-            top, left, largest = cell // columns * CELL, cell % columns * CELL, 0
+            top = cell // columns * CELL
+            left = cell % columns * CELL
+            largest = 0
             spent += CELL * CELL
             for y in range(top, min(top + CELL, height)):
                 for x in range(left, min(left + CELL, width)):
@@ -172,11 +184,13 @@ def pixels_of(
     columns = -(-width // CELL)
     starts = np.zeros(len(points) + 1, np.int64)
     found = np.empty(4096, np.int32)
-    end, spent = 0, 0
+    end = 0
+    spent = 0
     for n, point in enumerate(points):
         if spent >= budget:
             return starts[: n + 1], found[:end]
-        py, px = yx[point, 0], yx[point, 1]
+        py = yx[point, 0]
+        px = yx[point, 1]
         cells = _flood(radius2, queue, queued, columns, py, px)
         spent += len(cells) * CELL * CELL
         if end + len(cells) * CELL * CELL > len(found):
@@ -202,7 +216,8 @@ def _collect(
 ) -> int:
     columns = -(-width // CELL)
     for cell in cells:
-        top, left = cell // columns * CELL, cell % columns * CELL
+        top = cell // columns * CELL
+        left = cell % columns * CELL
         for y in range(top, min(top + CELL, height)):
             for x in range(left, min(left + CELL, width)):
                 pixel = np.uint64(y * width + x)

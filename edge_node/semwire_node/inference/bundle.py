@@ -13,7 +13,8 @@ from semwire_node.inference.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).parent.parent / "models"
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
 
 
 def providers(device: str) -> list[str]:

@@ -23,18 +23,23 @@ class Cells:
         self, inputs: FieldInputs, channels: ChannelMap, shape: tuple[int, ...], stride: int, relief_px: int
     ) -> None:
         self.shape = shape[0], shape[1]
-        self._inputs, self._channels, self._stride = inputs, channels, stride
+        self._inputs = inputs
+        self._channels = channels
+        self._stride = stride
         self._radius = -(-relief_px // stride)
         self._number = np.full(self.shape, -1, np.int32)
-        self._yx, self._count = np.zeros((0, 2), np.int32), 0
+        self._yx = np.zeros((0, 2), np.int32)
+        self._count = 0
         self._means = np.zeros((*self.shape, channels.size if relief_px else 0))
-        self._relief, self._trusted = self._means, np.ones(self.shape, bool)
+        self._relief = self._means
+        self._trusted = np.ones(self.shape, bool)
 
     def pool(self, batch: Batch) -> Batch:
         """The batch in cells, without its tiles."""
         touched = np.zeros(self.shape, bool)
         touched[tuple(batch.yx[batch.points].T // self._stride)] = True
-        fresh, first_new = np.argwhere(touched & (self._number < 0)), self._count
+        fresh = np.argwhere(touched & (self._number < 0))
+        first_new = self._count
         self._count += len(fresh)
         self._yx = grown(self._yx, self._count)
         self._yx[first_new : self._count] = fresh
@@ -67,17 +72,20 @@ def _relief(means: np.ndarray, measured: np.ndarray, radius: int) -> tuple[np.nd
         total, share = (ndimage.uniform_filter(each, size, mode="constant") for each in (values * weights, weights))
         return total / np.maximum(share, 1e-9)
 
-    relief, roughness = means - around(means, radius), around(np.abs(means - around(means, 1)), radius)
+    relief = means - around(means, radius)
+    roughness = around(np.abs(means - around(means, 1)), radius)
     smooth = roughness + 1e-9 < _ROUGHEST * around(np.abs(relief), radius)
     return np.concatenate([relief, roughness], axis=2), smooth.any(axis=2)
 
 
 @kernel
 def _members(point_at: np.ndarray, cells: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    starts, points = np.zeros(len(cells) + 1, np.int64), np.empty(len(cells) * stride * stride + 1, np.int32)
+    starts = np.zeros(len(cells) + 1, np.int64)
+    points = np.empty(len(cells) * stride * stride + 1, np.int32)
     found = 0
     for n in range(len(cells)):
-        top, left = cells[n, 0] * stride, cells[n, 1] * stride
+        top = cells[n, 0] * stride
+        left = cells[n, 1] * stride
         for y in range(top, min(top + stride, point_at.shape[0])):
             for x in range(left, min(left + stride, point_at.shape[1])):
                 points[found] = point_at[y, x]

@@ -37,7 +37,10 @@ class Attention:
         points: Callable[[np.ndarray], np.ndarray],
         emit: Callable[[JointGraph, np.ndarray, list[np.ndarray]], None],
     ) -> None:
-        self._blocks, self._pixels, self._points, self._emit = blocks, pixels, points, emit
+        self._blocks = blocks
+        self._pixels = pixels
+        self._points = points
+        self._emit = emit
         self._last = blocks.manifest.trained.layers - 1
         self.graph = JointGraph(shape, blocks.manifest.graph.in_cells)
         self._states = []
@@ -72,7 +75,8 @@ class Attention:
             if not whole and graph.dirty_pixels.size[0] > _WHOLE_FIELD * graph.pixels:
                 graph.soil()
                 whole = True
-            pixels, points = graph.dirty_pixels.members, graph.dirty_points.members
+            pixels = graph.dirty_pixels.members
+            points = graph.dirty_points.members
             yield from self._update_pixels(layer, pixels)
             if layer == self._last:
                 break
@@ -117,7 +121,8 @@ class Attention:
 
     def _update_points(self, layer: int, rows: EdgeRows) -> Work:
         first, targets, sources, lengths = tables.chunked(rows.starts, rows.sources, rows.lengths)
-        pools, masses = [], []
+        pools = []
+        masses = []
         block = self._blocks[f"layer{layer}_chunks"]
         for start in range(0, len(targets), _SLICE_CHUNKS):
             span = slice(start, start + _SLICE_CHUNKS)
@@ -129,7 +134,8 @@ class Attention:
             masses.append(mass)
             yield 3 * len(pool)
         if len(pools) > 1:
-            pool, mass = np.concatenate(pools), np.concatenate(masses, axis=2)
+            pool = np.concatenate(pools)
+            mass = np.concatenate(masses, axis=2)
         for group in _similar_lengths(first):
             outputs = self._blocks[f"layer{layer}_merge"](*tables.padded(first, group, pool, mass))
             tables.store(self._states[layer + 1], True, rows.targets[group], *outputs)
@@ -141,7 +147,8 @@ class GatSegmenter:
 
     def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
         network = bundle.manifest.trained
-        offset, scale = np.array(network.image_offset, np.float32), np.array(network.image_scale, np.float32)
+        offset = np.array(network.image_offset, np.float32)
+        scale = np.array(network.image_scale, np.float32)
 
         def pixels(numbers: np.ndarray) -> np.ndarray:
             return (inputs.image.reshape(-1, len(scale)).take(numbers, axis=0) - offset) * scale
@@ -152,8 +159,10 @@ class GatSegmenter:
         self._attention = Attention(
             bundle, inputs.shape, pixels, lambda points: inputs.data.read(points, channels), emit
         )
-        self.graph, self.logits = self._attention.graph, self._attention.logits
-        self.offset, self.class_ids = (0, 0), range(len(network.classes))
+        self.graph = self._attention.graph
+        self.logits = self._attention.logits
+        self.offset = (0, 0)
+        self.class_ids = range(len(network.classes))
         self.refresh: Work | None = None
 
     def update(self, batch: Batch, closing: bool) -> Work:
@@ -182,5 +191,6 @@ def _patch(
 ) -> tuple[np.ndarray, ...]:
     for n, pixel in enumerate(pixels):
         if nearest[pixel, 0] < 0:  # a grey level alone is no evidence of a class
-            labels[n], confidence[n] = -1, 0
+            labels[n] = -1
+            confidence[n] = 0
     return pixels.copy(), labels.astype(np.int16), confidence

@@ -87,8 +87,8 @@ def _bin(grey: float) -> int:
 
 
 @kernel
-def _prepare(picture: GreyImage, pixels: np.ndarray, around: np.ndarray) -> np.ndarray:
-    scanned, grey, smooth, bins = picture
+def _prepare(planes: GreyImage, pixels: np.ndarray, around: np.ndarray) -> np.ndarray:
+    scanned, grey, smooth, bins = planes
     height, width = grey.shape
     patches = np.empty((len(pixels), len(around)), np.float32)
     weights = np.empty(len(around), np.float32)
@@ -104,11 +104,14 @@ def _prepare(picture: GreyImage, pixels: np.ndarray, around: np.ndarray) -> np.n
             # Neighbours that differ by much more than the noise lie across an edge and do not count.
             unlike = one + patches[n, slot] ** 2 / np.float32(12)
             weights[slot] = nearness[slot] / (unlike * unlike)
-        pull, total = np.float32(0), one
+        pull = np.float32(0)
+        total = one
         for slot in range(len(around)):
-            pull, total = pull + weights[slot] * patches[n, slot], total + weights[slot]
+            pull = pull + weights[slot] * patches[n, slot]
+            total = total + weights[slot]
         for slot in range(len(around)):
             patches[n, slot] /= np.float32(2) * np.sqrt(np.float32(2) + abs(patches[n, slot]))
         smooth[y, x] = grey[y, x] + pull / total
-        bins[y, x, 0], bins[y, x, 1] = _bin(grey[y, x]), _bin(smooth[y, x])
+        bins[y, x, 0] = _bin(grey[y, x])
+        bins[y, x, 1] = _bin(smooth[y, x])
     return patches

@@ -65,7 +65,8 @@ class Values:
         self._repeats = np.zeros((0, 1))
 
     def add(self, points: np.ndarray, total: int, values: np.ndarray) -> None:
-        self._sums, self._repeats = grown(self._sums, total), grown(self._repeats, total)
+        self._sums = grown(self._sums, total)
+        self._repeats = grown(self._repeats, total)
         _add_rows(self._sums, self._repeats, points, values.astype(np.float64))
 
     def read(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
@@ -138,7 +139,9 @@ class FieldInputs:
             points.sort()
             points = points[np.append(True, points[1:] != points[:-1])]
         batch = Batch(self.windows[self._windows_taken :], points, self.yx, self._taken)
-        self._windows_taken, self._touched, self._taken = len(self.windows), [], self._points
+        self._windows_taken = len(self.windows)
+        self._touched = []
+        self._taken = self._points
         return batch
 
 
@@ -154,9 +157,12 @@ def _add_rows(sums: np.ndarray, repeats: np.ndarray, points: np.ndarray, values:
 def _number(yx: np.ndarray, point_at: np.ndarray, known: np.ndarray, total: int) -> tuple[np.ndarray, int]:
     points = np.empty(len(yx), np.int32)
     for n in range(len(yx)):
-        y, x = yx[n, 0], yx[n, 1]
+        y = yx[n, 0]
+        x = yx[n, 1]
         if point_at[y, x] < 0:
-            point_at[y, x], known[total, 0], known[total, 1] = total, y, x
+            point_at[y, x] = total
+            known[total, 0] = y
+            known[total, 1] = x
             total += 1
         points[n] = point_at[y, x]
     return points, total
@@ -166,17 +172,20 @@ def _number(yx: np.ndarray, point_at: np.ndarray, known: np.ndarray, total: int)
 def _put(packed: np.ndarray, at: int, value: int) -> int:
     while value >= 128:
         packed[at] = (value & 127) | 128
-        value, at = value >> 7, at + 1
+        value = value >> 7
+        at = at + 1
     packed[at] = value
     return at + 1
 
 
 @inlined
 def _get(packed: np.ndarray, at: int) -> tuple[int, int]:
-    value, shift = 0, 0
+    value = 0
+    shift = 0
     while packed[at] >= 128:
         value |= (packed[at] & 127) << shift
-        shift, at = shift + 7, at + 1
+        shift = shift + 7
+        at = at + 1
     return value | packed[at] << shift, at + 1
 
 
@@ -197,11 +206,14 @@ def _pack(
         for channel in range(counts.shape[1]):
             filled[found] = channel
             found += counts[n, channel] != 0
-        start, previous = at, 0
+        start = at
+        previous = 0
         for channel in filled[:found]:
             at = _put(packed, _put(packed, at, channel - previous), np.int64(counts[n, channel]).item())
             previous = channel
-        records[first + n, 0], records[first + n, 1], records[first + n, 2] = start, at, latest[point]
+        records[first + n, 0] = start
+        records[first + n, 1] = at
+        records[first + n, 2] = latest[point]
         latest[point] = first + n
     return at
 
@@ -216,7 +228,8 @@ def _unpack(
     for n, point in enumerate(points):
         record = latest[point]
         while record >= 0:
-            at, channel = records[record, 0], 0
+            at = records[record, 0]
+            channel = 0
             while at < records[record, 1]:
                 gap, at = _get(packed, at)
                 count, at = _get(packed, at)
@@ -226,7 +239,8 @@ def _unpack(
             record = records[record, 2]
         if (n + 1) % group == 0:
             for target in range(size):
-                spectra[n // group, target], total[target] = total[target], 0
+                spectra[n // group, target] = total[target]
+                total[target] = 0
     return spectra
 
 

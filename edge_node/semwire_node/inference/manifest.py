@@ -131,7 +131,8 @@ class Manifest(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> "Manifest":
-        network, stride = self.network, self.graph.graph_stride
+        network = self.network
+        stride = self.graph.graph_stride
         if not isinstance(network, TrainedNetwork):
             if stride > 1:
                 raise ValueError("only a trained model takes a graph_stride")
@@ -151,7 +152,9 @@ class Manifest(Settings):
 
     def halo_px(self, with_points: bool) -> int | None:
         """How far a pixel's label looks, in whole units; None if there is no limit."""
-        network, cell, reach = self.trained, self.graph.graph_stride, self.graph.in_cells.reach_px
+        network = self.trained
+        cell = self.graph.graph_stride
+        reach = self.graph.in_cells.reach_px
         halo = network.unet.halo_px + network.unet.scale if network.unet else 0
         if with_points:
             if reach is None:

@@ -35,8 +35,11 @@ def scaled(image: np.ndarray, window: Window, gain: np.ndarray, bias: np.ndarray
 
 def as_bytes(image: np.ndarray, window: Window, gain: np.ndarray, bias: np.ndarray, layout: ByteInput) -> np.ndarray:
     """What `scaled` gives, as a block with this input takes it."""
-    (rows, columns), channels, part = window, image.shape[2], image[window]
-    height, width = rows.stop - rows.start, columns.stop - columns.start
+    rows, columns = window
+    channels = image.shape[2]
+    part = image[window]
+    height = rows.stop - rows.start
+    width = columns.stop - columns.start
     packed = np.full((height, (width + layout.group) * channels), layout.zero, np.uint8)
     gain, bias = (np.tile(each, part.shape[1]) for each in (gain / layout.step, bias / layout.step + layout.zero + 0.5))
     if part.size:
@@ -74,13 +77,18 @@ def _scaled(
     image: np.ndarray, top: int, bottom: int, left: int, right: int, gain: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
     height, width, channels = image.shape
-    planes, count = np.empty((channels, bottom - top, right - left), np.float32), min(right, width) - left
-    planes[:, max(0, height - top) :], planes[:, :, count:] = 0, 0
+    planes = np.empty((channels, bottom - top, right - left), np.float32)
+    count = min(right, width) - left
+    planes[:, max(0, height - top) :] = 0
+    planes[:, :, count:] = 0
     for y in range(top, min(bottom, height)):
         row = image[y, left : left + count].reshape(-1)
         if channels == 3:  # with a step that the compiler knows, it loads many pixels at once
-            red, green, blue = planes[0, y - top], planes[1, y - top], planes[2, y - top]
-            (gain_r, gain_g, gain_b), (bias_r, bias_g, bias_b) = gain, bias
+            red = planes[0, y - top]
+            green = planes[1, y - top]
+            blue = planes[2, y - top]
+            gain_r, gain_g, gain_b = gain
+            bias_r, bias_g, bias_b = bias
             for x in range(count):
                 red[x] = np.float32(row[3 * x]) * gain_r + bias_r
                 green[x] = np.float32(row[3 * x + 1]) * gain_g + bias_g
@@ -97,7 +105,8 @@ def _quantise(
     image: np.ndarray, top: int, left: int, gain: np.ndarray, bias: np.ndarray, packed: np.ndarray, margin: int
 ) -> None:
     for y in range(len(packed)):
-        row, out = image[top + y, left:], packed[y, margin:]
+        row = image[top + y, left:]
+        out = packed[y, margin:]
         for x in range(len(gain)):
             out[x] = np.int32(min(max(np.float32(row[x]) * gain[x] + bias[x], np.float32(0)), np.float32(255)))
 
@@ -111,13 +120,16 @@ def _between(position: int, factor: int, size: int) -> tuple[int, int, np.float3
 
 @kernel
 def _stretch(planes: np.ndarray, factor: int, first: int, count: int) -> np.ndarray:
-    low, high, weight = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count, np.float32)
+    low = np.empty(count, np.uint32)
+    high = np.empty(count, np.uint32)
+    weight = np.empty(count, np.float32)
     for x in range(count):
         low[x], high[x], weight[x] = _between(first + x, factor, planes.shape[2])
     wide = np.empty((*planes.shape[:2], count), np.float32)
     for c in range(len(planes)):
         for y in range(planes.shape[1]):
-            row, out = planes[c, y], wide[c, y]
+            row = planes[c, y]
+            out = wide[c, y]
             for x in range(count):
                 out[x] = row[low[x]] + (row[high[x]] - row[low[x]]) * weight[x]
     return wide
@@ -126,17 +138,21 @@ def _stretch(planes: np.ndarray, factor: int, first: int, count: int) -> np.ndar
 @kernel
 def _classify(wide: np.ndarray, factor: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     classes, height, width = wide.shape
-    labels, confidence = np.zeros((count, width), np.int16), np.empty((count, width), np.uint8)
-    logits, best, odds = (
-        np.empty((classes, width), np.float32),
-        np.empty(width, np.float32),
-        np.empty(width, np.float32),
-    )
+    labels = np.zeros((count, width), np.int16)
+    confidence = np.empty((count, width), np.uint8)
+    logits = np.empty((classes, width), np.float32)
+    best = np.empty(width, np.float32)
+    odds = np.empty(width, np.float32)
     for y in range(count):
         low, high, weight = _between(first + y, factor, height)
-        best[:], odds[:], label, level = -1e30, 0, labels[y], confidence[y]
+        best[:] = -1e30
+        odds[:] = 0
+        label = labels[y]
+        level = confidence[y]
         for c in range(classes):
-            above, below, row = wide[c, low], wide[c, high], logits[c]
+            above = wide[c, low]
+            below = wide[c, high]
+            row = logits[c]
             for x in range(width):
                 row[x] = above[x] + (below[x] - above[x]) * weight
             for x in range(width):

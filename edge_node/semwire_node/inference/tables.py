@@ -84,13 +84,15 @@ def gather_chunks(
 @kernel
 def _rows(table: np.ndarray, nodes: np.ndarray, first: int, scratch: np.ndarray) -> np.ndarray:
     width = table.shape[1]
-    source, nodes_flat = table.reshape(-1), nodes.reshape(-1)
+    source = table.reshape(-1)
+    nodes_flat = nodes.reshape(-1)
     if width == 1:
         for n in range(len(nodes_flat)):
             scratch[n] = source[np.uint64(max(nodes_flat[n] - first, 0))]
     else:
         for n in range(len(nodes_flat)):
-            start, to = np.uint64(max(nodes_flat[n] - first, 0) * width), np.uint64(n * width)
+            start = np.uint64(max(nodes_flat[n] - first, 0) * width)
+            to = np.uint64(n * width)
             for feature in range(np.uint64(width)):
                 scratch[to + feature] = source[start + feature]
     return scratch[: nodes.size * width].reshape(*nodes.shape, width)
@@ -98,7 +100,8 @@ def _rows(table: np.ndarray, nodes: np.ndarray, first: int, scratch: np.ndarray)
 
 @kernel
 def _scores(scores: np.ndarray, targets: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, ...]:
-    (slots, count), heads = sources.shape, scores.shape[1] // 2
+    slots, count = sources.shape
+    heads = scores.shape[1] // 2
     from_scores = np.empty((heads, slots, count), np.float32)
     to_scores = np.empty((heads, 1, count), np.float32)
     mask = np.empty((slots, count), np.float32)
@@ -123,12 +126,14 @@ def chunked(
     for row in range(len(starts) - 1):
         first[row + 1] = first[row] + (starts[row + 1] - starts[row] + CHUNK - 1) // CHUNK
     targets = np.empty(first[-1], np.int32)
-    table, spans = np.full((CHUNK, first[-1]), -1, np.int32), np.zeros((CHUNK, first[-1]), np.float32)
+    table = np.full((CHUNK, first[-1]), -1, np.int32)
+    spans = np.zeros((CHUNK, first[-1]), np.float32)
     for row in range(len(starts) - 1):
         targets[first[row] : first[row + 1]] = sources[starts[row]]
         for edge in range(starts[row + 1] - starts[row]):
             place = edge % CHUNK, first[row] + edge // CHUNK
-            table[place], spans[place] = sources[starts[row] + edge], lengths[starts[row] + edge]
+            table[place] = sources[starts[row] + edge]
+            spans[place] = lengths[starts[row] + edge]
     return first, targets, table, spans
 
 

@@ -88,11 +88,14 @@ class WindowedSegmenter(Forgetful):
         self.graph = JointGraph(inputs.shape, GraphSettings())
         """At the image's own scale, for the sampler."""
         self.windowed = WindowedNetwork(bundle, inputs.shape, _TILE_PX)
-        self._channels, self._inputs, self._patches = channels, inputs, patches
+        self._channels = channels
+        self._inputs = inputs
+        self._patches = patches
         self._blank = np.zeros((0, 0, len(bundle.manifest.trained.image_scale)), np.float32)
 
     def update(self, batch: Batch, closing: bool) -> Work:
-        inputs, scanned = self._inputs, self.graph.scanned.reshape(self.graph.shape)
+        inputs = self._inputs
+        scanned = self.graph.scanned.reshape(self.graph.shape)
         for window in batch.windows:
             scanned[window] = True
         yield from self.graph.extend(batch.yx)
@@ -100,7 +103,8 @@ class WindowedSegmenter(Forgetful):
         if len(batch.points):
             self.windowed.take_points(inputs, self._channels)
         for window in (yield from self.windowed.update(inputs.image if inputs.image.size else self._blank, batch)):
-            (labels, confidence), shown = self.windowed.classify(window), scanned[window]
+            labels, confidence = self.windowed.classify(window)
+            shown = scanned[window]
             self._patches.append(
                 Patch(self.graph.numbers(window)[shown], labels[shown], confidence[shown] / np.float32(255))
             )

@@ -29,8 +29,12 @@ class WindowedNetwork:
     def __init__(self, bundle: Bundle, shape: tuple[int, int], tile_px: int) -> None:
         """No call of the U-Net covers much more than `tile_px` a side."""
         manifest = bundle.manifest
-        self._bundle, self._network, self._shape = bundle, manifest.trained, shape
-        self._unet, self._unit, self._cell = self._network.unet, manifest.unit_px, manifest.graph.graph_stride
+        self._bundle = bundle
+        self._network = manifest.trained
+        self._shape = shape
+        self._unet = self._network.unet
+        self._unit = manifest.unit_px
+        self._cell = manifest.graph.graph_stride
         self._halo = -(-self._unet.halo_px // self._unit) if self._unet else 0
         self._tile = max(tile_px // self._unit, 3 * self._halo, 1)
         self._grid = rows, columns = -(-shape[0] // self._unit), -(-shape[1] // self._unit)
@@ -42,7 +46,8 @@ class WindowedNetwork:
         self._image = np.zeros((0, 0, 0))
         self._attention: Attention | None = None
         self._cells: Cells | None = None
-        self._changed, self._computed = np.zeros(self._grid, bool), np.zeros(self._grid, bool)
+        self._changed = np.zeros(self._grid, bool)
+        self._computed = np.zeros(self._grid, bool)
         given = bundle[f"layer{self._network.layers - 1}_pixels"].output_shapes[2][0] if self._network.layers else 0
         self._given = _GraphOutput(given, (height // self._cell, width // self._cell))
 
@@ -52,10 +57,8 @@ class WindowedNetwork:
     ) -> "WindowedNetwork":
         """A whole (h, w) or (h, w, channels) image at once, with these points."""
         height, width = shape = image.shape[0], image.shape[1]
-        network, batch = (
-            cls(bundle, shape, _WHOLE_TILE_PX),
-            Batch([], np.zeros(0, np.int32), np.zeros((0, 2), np.int32), 0),
-        )
+        network = cls(bundle, shape, _WHOLE_TILE_PX)
+        batch = Batch([], np.zeros(0, np.int32), np.zeros((0, 2), np.int32), 0)
         if points and len(points[0].yx):
             network.take_points(*points)
             batch = points[0].take_batch()
@@ -70,7 +73,8 @@ class WindowedNetwork:
 
     def update(self, image: np.ndarray, batch: Batch) -> Generator[int, None, list[Window]]:
         """`image` is (h, w, channels), with the batch's tiles in it. Returns where the labels may have changed."""
-        self._image, self._changed = image, np.zeros(self._grid, bool)
+        self._image = image
+        self._changed = np.zeros(self._grid, bool)
         for window in batch.windows:
             self._changed[coarser(window, self._unit)] = True
         if self._unet and not self._after:
@@ -93,7 +97,8 @@ class WindowedNetwork:
         labels, confidence = planes.classify(logits, self._scale, inner)
         if not self._unet:  # a grey level alone is no evidence of a class
             unknown = ~self._given.reached[np.ix_(*(np.arange(span.start, span.stop) // self._cell for span in window))]
-            labels[unknown], confidence[unknown] = -1, 0
+            labels[unknown] = -1
+            confidence[unknown] = 0
         return labels, confidence
 
     def _coarse(self, window: Window) -> tuple[np.ndarray, Window]:
@@ -170,7 +175,8 @@ class _GraphOutput:
     def __init__(self, channels: int, shape: tuple[int, int]) -> None:
         self.values = np.zeros((channels, *shape), np.float32)
         """0 where no trusted point is within reach."""
-        self.reached, self.changed = np.zeros(shape, bool), np.zeros(shape, bool)
+        self.reached = np.zeros(shape, bool)
+        self.changed = np.zeros(shape, bool)
 
     def take(self, points: Cells, graph: JointGraph, cells: np.ndarray, outputs: list[np.ndarray]) -> None:
         self.reached.flat[cells] = reached = points.trusted(graph.nearest.points[cells, 0])

@@ -21,7 +21,8 @@ _MAPS = set(SUFFIXES) - {*images.SUFFIXES, *vendor.SPECTRUM_SUFFIXES, ".img", ".
 class Folder:
     def __init__(self, path: Path, settle_s: float) -> None:
         os.listdir(path)
-        self._path, self._settle_s = path, settle_s
+        self._path = path
+        self._settle_s = settle_s
         self._seen: dict[Path, tuple[object, float]] = {}
         self._given: dict[Path, object] = {}
 
@@ -71,7 +72,8 @@ def feed(worker: semwire.Worker, run_name: str, name: str, specimen: Specimen, f
         earlier = None
     if earlier and earlier.state != "open":
         return f"{name} is in run {run.name} already; rename it to send it again"
-    field, rng = run.field(earlier) if earlier else run.open_field(name, specimen.shape), np.random.default_rng(0)
+    field = run.field(earlier) if earlier else run.open_field(name, specimen.shape)
+    rng = np.random.default_rng(0)
     sem.scan(field, specimen)
     for yx in slices(specimen.fixed_points("grid", fraction, rng)[earlier.points if earlier else 0 :], 1000):
         field.add_points(yx, specimen.measure(yx, rng))

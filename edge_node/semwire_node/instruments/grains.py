@@ -11,15 +11,15 @@ from semwire_node.stages.topology import borders
 def simulate_grains(seed: int, shape: tuple[int, int] = (192, 192)) -> Specimen:
     """Its labels number the grains, with 0 for resin."""
     rng = np.random.default_rng(seed)
-    grains, depth, placed = np.zeros(shape, np.int32), np.ones(shape), np.zeros((0, 3))
+    grains = np.zeros(shape, np.int32)
+    depth = np.ones(shape)
+    placed = np.zeros((0, 3))
     wavy = [1.2 * textures.smooth_noise(shape, 12, rng) for _ in range(2)]
     for y, x, radius in rng.uniform((0, 0, 9), (*shape, 24), (shape[0] * shape[1] // 60, 3)):
         if (np.hypot(placed[:, 0] - y, placed[:, 1] - x) < 0.66 * (placed[:, 2] + radius)).any():
             continue
-        placed, window = (
-            np.vstack([placed, (y, x, radius)]),
-            tuple(slice(max(0, int(c) - 36), int(c) + 36) for c in (y, x)),
-        )
+        placed = np.vstack([placed, (y, x, radius)])
+        window = tuple(slice(max(0, int(c) - 36), int(c) + 36) for c in (y, x))
         rows, columns = (np.arange(side)[span] for side, span in zip(shape, window, strict=True))
         offset = (rows[:, None] - y + wavy[0][window] + 1j * (columns - x + wavy[1][window])) * np.exp(
             6.3j * rng.random()
@@ -27,7 +27,8 @@ def simulate_grains(seed: int, shape: tuple[int, int] = (192, 192)) -> Specimen:
         stretch = rng.uniform(1, 1.25)
         away = np.hypot(offset.real / stretch, offset.imag * stretch) / radius
         nearer = away < depth[window]
-        grains[window][nearer], depth[window][nearer] = len(placed), away[nearer]
+        grains[window][nearer] = len(placed)
+        depth[window][nearer] = away[nearer]
     grey = np.where(grains > 0, 0.6 + 0.012 * rng.standard_normal(len(placed) + 1)[grains], 0.15)
     seams = borders(np.where(grains > 0, grains, -1)) * np.clip(0.7 + textures.smooth_noise(shape, 7, rng), 0, 1)
     cracks = textures.veins(shape, 24, 1.8, rng) * np.clip(0.5 + textures.smooth_noise(shape, 9, rng), 0, 1)

@@ -20,7 +20,8 @@ def play(
 
     The laser stands `laser_offset` lines upstream, so it numbers the same wood that much lower.
     """
-    first, x = 0, np.arange(LASER_STEP // 2, strip.width, LASER_STEP)
+    first = 0
+    x = np.arange(LASER_STEP // 2, strip.width, LASER_STEP)
     for specimen in specimens:
         height, width = specimen.shape
         for top in range(0, height, block_lines):

@@ -37,7 +37,8 @@ def simulate(
     recipe: Recipe | None = None,
     eds: EdsSettings | None = None,
 ) -> Specimen:
-    recipe, eds = recipe or Recipe(), eds or EdsSettings()
+    recipe = recipe or Recipe()
+    eds = eds or EdsSettings()
     rng = np.random.default_rng(seed)
     grain_px = recipe.grain_px or float(np.exp(rng.uniform(np.log(10), np.log(45))))
     phases, grains = textures.rock(shape, len(recipe.common), grain_px, rng)

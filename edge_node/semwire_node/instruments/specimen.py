@@ -43,10 +43,10 @@ class Specimen:
         return self.image.shape[0], self.image.shape[1]
 
     def scaled(self, pixel_um: float | None) -> "Specimen":
-        assumed = ("the file gives no pixel size; 1 µm is assumed",) * (
-            not (pixel_um or self.pixel_um) and self.shape != (1, 1)
-        )
-        return replace(self, pixel_um=pixel_um or self.pixel_um or 1.0, notes=self.notes + assumed)
+        notes = self.notes
+        if not (pixel_um or self.pixel_um) and self.shape != (1, 1):
+            notes += ("the file gives no pixel size; 1 µm is assumed",)
+        return replace(self, pixel_um=pixel_um or self.pixel_um or 1.0, notes=notes)
 
     def fixed_points(self, name: str, fraction: float, rng: np.random.Generator) -> np.ndarray:
         """A pattern, or all the points there are."""

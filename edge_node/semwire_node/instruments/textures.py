@@ -22,7 +22,8 @@ def grains(shape: Shape, size_px: float, stretch: float, rng: np.random.Generato
     for scale, amount in ((3 * size_px, 0.3), (max(size_px / 3, 2.0), 0.2)):
         u = u + rng.uniform(0, amount) * scale * smooth_noise(shape, scale, rng) / stretch
         v = v + rng.uniform(0, amount) * scale * smooth_noise(shape, scale, rng)
-    rows, columns = (u - u.min()).astype(np.int32), (v - v.min()).astype(np.int32)
+    rows = (u - u.min()).astype(np.int32)
+    columns = (v - v.min()).astype(np.int32)
     canvas = int(rows.max()) + 1, int(columns.max()) + 1
     # Seeds cluster, so that fine and coarse grains lie side by side.
     density = np.exp(rng.uniform(0, 1.3) * smooth_noise(canvas, 4 * size_px, rng))
@@ -45,14 +46,16 @@ def scatter(
     """Paint ellipses of one phase: inclusions, or laths if they are stretched."""
     for _ in range(count):
         centre = rng.uniform((0, 0), phases.shape)
-        radius, angle = radius_px * rng.uniform(0.5, 1.5), rng.uniform(0, np.pi)
+        radius = radius_px * rng.uniform(0.5, 1.5)
+        angle = rng.uniform(0, np.pi)
         reach = radius * stretch + 1
         window = tuple(
             slice(max(0, int(c - reach)), min(side, int(c + reach) + 1))
             for c, side in zip(centre, phases.shape, strict=True)
         )
         y, x = (axis - c for axis, c in zip(np.ogrid[window], centre, strict=True))
-        along, across = y * np.cos(angle) + x * np.sin(angle), x * np.cos(angle) - y * np.sin(angle)
+        along = y * np.cos(angle) + x * np.sin(angle)
+        across = x * np.cos(angle) - y * np.sin(angle)
         phases[window][(along / stretch) ** 2 + across**2 <= radius**2] = phase
 
 

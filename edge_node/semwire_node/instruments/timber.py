@@ -23,12 +23,15 @@ def simulate_timber(seed: int, shape: tuple[int, int] = (1024, 768), *, log: boo
     labels = np.zeros(shape, np.int16)
     margin = 0 if log else int(rng.uniform(0.04, 0.12) * width)
     for _ in range(rng.poisson(height * width / 36_000)):
-        radius, stretch = rng.uniform(7, 20), rng.uniform(1, 1.6)
-        y, x = int(rng.integers(height)), int(rng.integers(margin, width - margin))
+        radius = rng.uniform(7, 20)
+        stretch = rng.uniform(1, 1.6)
+        y = int(rng.integers(height))
+        x = int(rng.integers(margin, width - margin))
         rows = np.arange(max(0, y - int(4 * radius)), min(height, y + int(4 * radius)))[:, None]
         across = np.arange(-int(4 * radius * stretch), int(4 * radius * stretch))[-width:]
         across = across if log else across[(x + across >= 0) & (x + across < width)]
-        window, away = (rows, (x + across) % width), np.hypot(rows - y, across / stretch) / radius
+        window = (rows, (x + across) % width)
+        away = np.hypot(rows - y, across / stretch) / radius
         if rng.random() < 0.2:  # a stain: dark, but flat and with straight grain
             shade[window] += rng.uniform(0.1, 0.3) * np.exp(-((away * rng.uniform(1, 2)) ** 2))
             continue
@@ -47,7 +50,9 @@ def simulate_timber(seed: int, shape: tuple[int, int] = (1024, 768), *, log: boo
     relief += (1.5 * _noise(shape, (200, 90), rng) + 0.14 * _noise(shape, (14, 5), rng)) * (1 if log else 0.2)
     relief += rng.uniform(20, 150)
     for belt in (np.s_[:, :margin], np.s_[:, width - margin :]):
-        image[belt], relief[belt], labels[belt] = 22, 0, 0
+        image[belt] = 22
+        relief[belt] = 0
+        labels[belt] = 0
     image += 2.5 * rng.standard_normal(image.shape, np.float32)
 
     def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:

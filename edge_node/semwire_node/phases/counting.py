@@ -76,7 +76,8 @@ def distance(counts: np.ndarray, model: np.ndarray, model_counts: np.ndarray | f
     total = counts.sum(axis=-1)
     expected = model * total[..., None]
     statistic = 4 * ((np.sqrt(counts + 0.375) - np.sqrt(expected + 0.375)) ** 2).sum(axis=-1)
-    free, inflation = freedom(expected) + 1e-6, 1 + total / (model_counts + 1e-6)
+    free = freedom(expected) + 1e-6
+    inflation = 1 + total / (model_counts + 1e-6)
     excess = statistic - free * inflation
     return excess / (2 * total + 1e-6), excess / (np.sqrt(2 * free + 4) * inflation)
 
@@ -108,7 +109,8 @@ def blend(counts: np.ndarray, parents: np.ndarray, most: int) -> np.ndarray:
     """Weights, summing to 1, with which at most `most` of the `parents` shares best make up `counts`."""
     target = shares(counts)
     scale = 1 / np.sqrt(target + 0.1 / len(target))
-    basis, goal = parents * scale, target * scale
+    basis = parents * scale
+    goal = target * scale
     weights = np.zeros(len(parents))
     if most > 2:
         chosen = np.argsort(-nnls(basis.T, goal, maxiter=50 * len(parents))[0], kind="stable")[:most]

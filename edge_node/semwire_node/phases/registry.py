@@ -40,7 +40,9 @@ class Record:
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "Record":
-        reading, description, halves = saved["reading"], saved["description"], saved["halves"]
+        reading = saved["reading"]
+        description = saved["description"]
+        halves = saved["halves"]
         description = description and Description(Phase(**description[0]), *description[1:])
         parts: dict[str, Any] = {
             "reading": reading and Reading(*reading),

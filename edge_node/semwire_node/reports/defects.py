@@ -35,16 +35,19 @@ def write_strip_tables(
     folder: Path, strips: Iterable[semwire.Strip], about: Mapping[str, str]
 ) -> dict[str, list[semwire.Defect]]:
     """Write `flags.csv`, with a row for each span of flagged lines, and give each strip's defects."""
-    defects, spans = dict[str, list[semwire.Defect]](), list[tuple[str, int, int, str]]()
+    defects = dict[str, list[semwire.Defect]]()
+    spans = list[tuple[str, int, int, str]]()
     for strip in strips:
         for band in strip.rows(planes=False):
             defects.setdefault(strip.name, []).extend(band.defects)
             edges = np.flatnonzero(np.diff(band.flags.astype(int), prepend=-1, append=-1))
             for start, stop in pairwise(edges):
-                flags, first = str(semwire.Flag(int(band.flags[start]))), band.region.rows.start + start
+                flags = str(semwire.Flag(int(band.flags[start])))
+                first = band.region.rows.start + start
                 if spans and spans[-1][::2] == (strip.name, first - 1) and spans[-1][3] == flags:
                     first = spans.pop()[1]
-                spans += [(strip.name, first, band.region.rows.start + stop - 1, flags)] * bool(flags)
+                if flags:
+                    spans.append((strip.name, first, band.region.rows.start + stop - 1, flags))
     columns = ("field", "first_line", "last_line", "flags")
     write_csv(
         folder / "flags.csv", {key: np.array([span[i] for span in spans]) for i, key in enumerate(columns)}, about
@@ -77,7 +80,8 @@ def draw_defects(axes: Axes, defects: Iterable[semwire.Defect], colors: Mapping[
 @plain_text
 def save_strip(path: Path, title: str, strip: semwire.Strip, lines: range) -> None:
     """The last lines, cut into lanes that stand side by side."""
-    lines, step = lines[-min(PICTURE_LINES, 12 * strip.width) :], -(-strip.width // 500)
+    lines = lines[-min(PICTURE_LINES, 12 * strip.width) :]
+    step = -(-strip.width // 500)
     lanes = max(1, round((1.8 * len(lines) / strip.width) ** 0.5))
     length = -(-len(lines) // lanes)
     bands = list(strip.rows(lines.start, planes=False))

@@ -28,7 +28,8 @@ def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = 
         tifffile.imwrite(folder / "regions.tif", result.regions, compression="zlib")
     if result.diagram is not None:
         write_csv(folder / "diagram.csv", dict(zip(("birth", "death"), result.diagram.T.astype(float), strict=True)))
-    phases, pixels = result.classes.values(), np.array(list(areas(result.labels, result.classes).values()), int)
+    phases = result.classes.values()
+    pixels = np.array(list(areas(result.labels, result.classes).values()), int)
     table = {key: np.array([getattr(phase, key) for phase in phases]) for key in ("id", "name", "color", "status")}
     for key, separator in (("elements", " "), ("suggestions", "; ")):
         table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])

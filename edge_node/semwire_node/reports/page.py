@@ -31,7 +31,7 @@ i { display: inline-block; width: .8em; height: .8em; margin-right: .4em; border
 
 
 def _count(number: float, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _embed(figure: Figure, description: str) -> str:
@@ -57,11 +57,11 @@ def _table(table: Table, colors: Sequence[str]) -> str:
         return f"<td>{'' if value is None else format(value, ',.2f' if isinstance(value, float) else ',')}</td>"
 
     head = "".join(
-        f'<th class="{"text" * (v.dtype.kind == "U")}">{escape(heading(name))}</th>' for name, v in table.items()
+        f'<th class="{"text" if v.dtype.kind == "U" else ""}">{escape(heading(name))}</th>' for name, v in table.items()
     )
     body = (
         "".join(
-            cell(value, f'<i style="background:{escape(color)}"></i>' * (name == "name"))
+            cell(value, f'<i style="background:{escape(color)}"></i>' if name == "name" else "")
             for name, value in zip(table, row, strict=True)
         )
         for row, color in zip(rows_of(table), colors, strict=True)
@@ -136,7 +136,8 @@ def _spectra(phases: Sequence[PhaseSpectrum], info: RunInfo) -> Figure:
         axes.set_title(f"{entry.phase.name}, {entry.points:,} points", fontsize=10, loc="left")
         if isinstance(info.channels, EnergyAxis):
             shown = (info.channels.centres_kev > 0.15) & (info.channels.centres_kev < 11)
-            energies, counts = info.channels.centres_kev[shown], entry.spectrum[shown]
+            energies = info.channels.centres_kev[shown]
+            counts = entry.spectrum[shown]
             axes.fill_between(energies, counts, color=entry.phase.color, linewidth=0.5)
             axes.set(xlabel="keV", ylim=(0, 1.2 * counts.max(initial=1)))
             for symbol in entry.phase.elements:
@@ -153,7 +154,8 @@ def _spectra(phases: Sequence[PhaseSpectrum], info: RunInfo) -> Figure:
 def render(
     info: RunInfo, tables: Tables, stitched: Stitched, phases: Sequence[PhaseSpectrum], about: Mapping[str, str]
 ) -> str:
-    summary, keys = tables.summary, tables.modal["phase"].tolist()
+    summary = tables.summary
+    keys = tables.modal["phase"].tolist()
     colors = [tables.classes[key].color for key in keys]
     by_id = {entry.phase.id: entry for entry in phases}
     basis = (

@@ -54,8 +54,12 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
         )
         colors[find_boundaries(regions, mode="inner")] = 0
     middle.imshow(colors, interpolation="nearest")
-    source = f" from {result.points:,} points ({result.measured.mean():.1%} of pixels)" * bool(result.points)
-    middle.set_title(f"Map{source}" + f"\nafter {', '.join(result.stages)}" * bool(result.stages))
+    title = "Map"
+    if result.points:
+        title += f" from {result.points:,} points ({result.measured.mean():.1%} of pixels)"
+    if result.stages:
+        title += f"\nafter {', '.join(result.stages)}"
+    middle.set_title(title)
     if result.diagram is None:
         figure.colorbar(right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1), ax=right)
         right.set_title("Confidence")

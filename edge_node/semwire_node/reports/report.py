@@ -25,7 +25,8 @@ def write_report(
     run: semwire.Run, folder: Path, *, grain_spectra: bool = False, progress: bool = False, notes: tuple[str, ...] = ()
 ) -> Tables | None:
     """A run of strips alone has no tables of grains, only of defects."""
-    info, stitched = run.info(), Stitched()
+    info = run.info()
+    stitched = Stitched()
     about = {"model": info.model, "library": info.library, "version": info.version}
     defects: dict[str, Sequence[semwire.Defect]] = {}
     if strips := [run.strip(entry) for entry in info.fields if entry.strip]:
@@ -42,7 +43,8 @@ def write_report(
             stitched.add(labels, origin)
             bar.update()
 
-        tables, phases = run.tables(keep=keep), run.phases()
+        tables = run.tables(keep=keep)
+        phases = run.phases()
         tables.notes += notes
         folder.mkdir(parents=True, exist_ok=True)
         if tables.defects:
@@ -59,7 +61,8 @@ def write_report(
             table = getattr(tables, name)
             write_csv(folder / f"{name}.csv", table, about)
             if len(next(iter(table.values()))) > XLSX_ROWS:
-                name, table = f"largest {XLSX_ROWS} {name}", _largest(table)
+                name = f"largest {XLSX_ROWS} {name}"
+                table = _largest(table)
             sheets[name] = table
             bar.update()
         if any(phase.wt_pct for phase in tables.classes.values()):
@@ -112,7 +115,8 @@ def _write_spectra(
 
 def _write_grain_spectra(path: Path, tables: Tables, info: semwire.RunInfo, about: dict[str, str]) -> None:
     """Row i is grain i, in the layout that `scipy.sparse.load_npz` reads."""
-    grains, parts = [np.zeros(0, np.int32)], [sparse.csr_array((0, len(info.channels)), dtype=np.float32)]
+    grains = [np.zeros(0, np.int32)]
+    parts = [sparse.csr_array((0, len(info.channels)), dtype=np.float32)]
     for rows, counts in tables.grain_points():
         grains.append(rows)
         parts.append(sparse.csr_array(counts).astype(np.float32))

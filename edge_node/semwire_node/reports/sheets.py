@@ -26,7 +26,8 @@ def rows_of(table: Table, text: Any = str, blank: Any = None) -> Iterator[tuple[
         columns = []
         for values in (column[start : start + _ROWS_AT_ONCE] for column in table.values()):
             if values.dtype.kind == "f":
-                unknown, values = np.isnan(values), values.round(4)
+                unknown = np.isnan(values)
+                values = values.round(4)
                 values = np.where(unknown, blank, values.astype(object)) if unknown.any() else values
             columns.append(list(map(text, values.tolist())) if values.dtype.kind == "U" else values.tolist())
         yield from zip(*columns, strict=True)
@@ -34,7 +35,8 @@ def rows_of(table: Table, text: Any = str, blank: Any = None) -> Iterator[tuple[
 
 def write_csv(path: Path, table: Table, made_with: Mapping[str, str] | None = None) -> None:
     """`made_with` becomes columns on the right, filled in the first row, so the file stays one plain table."""
-    made_with, rows = made_with or {}, rows_of(table, as_text, "")
+    made_with = made_with or {}
+    rows = rows_of(table, as_text, "")
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, (*table, *made_with)))

@@ -83,7 +83,8 @@ class Stitched:
         return boxes - np.tile(boxes[:, :2].min(axis=0), 2)
 
     def _tiles(self) -> Iterator[np.ndarray]:
-        boxes, held = self._placed, dict[int, np.ndarray]()
+        boxes = self._placed
+        held = dict[int, np.ndarray]()
         for y in range(0, self.shape[0], _TILE):
             rows = np.flatnonzero((boxes[:, 0] < y + _TILE) & (boxes[:, 2] > y)).tolist()
             held = {index: held[index] if index in held else unpack(self._packed[index]) for index in rows}

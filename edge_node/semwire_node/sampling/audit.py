@@ -18,7 +18,9 @@ _EARLIEST = 0.25
 # Adaptive points seek out real errors, so those fall faster than the map expects, as a power of the number
 # of points. On the training maps that power is about 0.15 where the map has as many errors as it expects, which
 # are then mostly noise, and 0.55 where it has a fifth as many. The interval allows for doubt in it.
-_SEEN_SHARES, _TRENDS, _TREND_DOUBT = (0.2, 0.9), (0.55, 0.15), 0.28
+_SEEN_SHARES = (0.2, 0.9)
+_TRENDS = (0.55, 0.15)
+_TREND_DOUBT = 0.28
 
 
 class _Row(NamedTuple):

@@ -14,7 +14,8 @@ CELL = 4
 _RINGS = (1, 2, 4, 8)
 _DIRECTIONS = ((1, 0), (0.7, 0.7), (0, 1), (-0.7, 0.7), (-1, 0), (-0.7, -0.7), (0, -1), (0.7, -0.7))
 _TAPS = np.array([[np.round(np.multiply(step, radius)) for step in _DIRECTIONS] for radius in _RINGS], np.int64)
-_PER_RING, _OWN = 6, 10
+_PER_RING = 6
+_OWN = 10
 FEATURES = _OWN + _PER_RING * len(_RINGS)
 _FAR_PX = 60.0
 
@@ -38,7 +39,8 @@ def measure_spacing(
 ) -> None:
     height, width = spacing.shape
     for block in range(len(blocks)):
-        top, left = blocks[block, 0] * BLOCK, blocks[block, 1] * BLOCK
+        top = blocks[block, 0] * BLOCK
+        left = blocks[block, 1] * BLOCK
         for y in range(top, min(top + BLOCK, height)):
             row = min(max(y - offset[0], 0), height - 1) * width
             for x in range(left, min(left + BLOCK, width)):
@@ -56,20 +58,24 @@ def pick_candidates(blocks: np.ndarray, planes: SamplingPlanes, bright: float) -
     A free pixel brighter than `bright` goes first, since rare phases are the bright ones.
     """
     _, confidence, grey, allowed, spacing = planes
-    (height, width), per_side = grey.shape, BLOCK // CELL
-    cells, pixels = np.empty(len(blocks) * per_side**2, np.int32), np.full(len(blocks) * per_side**2, -1, np.int32)
+    height, width = grey.shape
+    per_side = BLOCK // CELL
+    cells = np.empty(len(blocks) * per_side**2, np.int32)
+    pixels = np.full(len(blocks) * per_side**2, -1, np.int32)
     columns = -(-width // BLOCK) * per_side
     for n in range(len(cells)):
         row = blocks[n // per_side**2, 0] * per_side + n // per_side % per_side
         column = blocks[n // per_side**2, 1] * per_side + n % per_side
-        cells[n], best = row * columns + column, np.float32(0)
+        cells[n] = row * columns + column
+        best = np.float32(0)
         for y in range(row * CELL, min((row + 1) * CELL, height)):
             for x in range(column * CELL, min((column + 1) * CELL, width)):
                 doubt = np.float32(257 - confidence[y, x]) * min(spacing[y, x], np.float32(4)) + spacing[y, x]
                 if grey[y, x] > bright and spacing[y, x] > 1.5:
                     doubt = np.float32(2000 + grey[y, x] - bright)
                 if doubt > best and allowed[y, x]:
-                    best, pixels[n] = doubt, y * width + x
+                    best = doubt
+                    pixels[n] = y * width + x
     return cells, pixels
 
 
@@ -83,38 +89,54 @@ def describe(
     """
     labels, confidence, grey, _, spacing = planes
     height, width = grey.shape
-    features, standout = np.zeros((len(pixels), FEATURES), np.float32), np.zeros(len(pixels), np.float32)
-    one, eighth, per_level = np.float32(1), np.float32(1 / 8), np.float32(1 / 255)
+    features = np.zeros((len(pixels), FEATURES), np.float32)
+    standout = np.zeros(len(pixels), np.float32)
+    one = np.float32(1)
+    eighth = np.float32(1 / 8)
+    per_level = np.float32(1 / 255)
     for n, pixel in enumerate(pixels):
         y, x = divmod(pixel, width)
-        here, label, rise = grey[y, x], labels[y, x], np.float32(0)
+        here = grey[y, x]
+        label = labels[y, x]
+        rise = np.float32(0)
         for ring in range(len(_TAPS)):
             doubt_sum = alike_sum = alike_doubt = same_doubt = open_doubt = same_sum = np.float32(0)
             first = second = third = np.float32(-1e9)
             for tap in range(_TAPS.shape[1]):
                 row = np.uint64(min(max(y + _TAPS[ring, tap, 0], 0), height - 1))
                 column = np.uint64(min(max(x + _TAPS[ring, tap, 1], 0), width - 1))
-                value, doubt = grey[row, column], one - np.float32(confidence[row, column]) * per_level
-                alike, same = (
-                    one / (one + (value - here) ** 2 * np.float32(0.15)),
-                    np.float32(labels[row, column] == label),
-                )
+                value = grey[row, column]
+                doubt = one - np.float32(confidence[row, column]) * per_level
+                alike = one / (one + (value - here) ** 2 * np.float32(0.15))
+                same = np.float32(labels[row, column] == label)
                 nearer = min(spacing[row, column] / np.float32(1 + _RINGS[ring]), np.float32(2))
-                doubt_sum, alike_sum, same_sum = doubt_sum + doubt, alike_sum + alike, same_sum + same
-                alike_doubt, same_doubt = alike_doubt + alike * doubt, same_doubt + same * doubt
+                doubt_sum = doubt_sum + doubt
+                alike_sum = alike_sum + alike
+                same_sum = same_sum + same
+                alike_doubt = alike_doubt + alike * doubt
+                same_doubt = same_doubt + same * doubt
                 open_doubt += alike * doubt * nearer
                 first, second, third = max(first, value), max(second, min(first, value)), max(third, min(second, value))
             at = _OWN + ring * _PER_RING
-            features[n, at], features[n, at + 1] = np.sqrt(doubt_sum * eighth), np.sqrt(alike_doubt * eighth)
-            features[n, at + 2], features[n, at + 3] = np.sqrt(same_doubt * eighth), np.sqrt(open_doubt * eighth)
-            features[n, at + 4], features[n, at + 5] = alike_sum * eighth, same_sum * eighth
+            features[n, at] = np.sqrt(doubt_sum * eighth)
+            features[n, at + 1] = np.sqrt(alike_doubt * eighth)
+            features[n, at + 2] = np.sqrt(same_doubt * eighth)
+            features[n, at + 3] = np.sqrt(open_doubt * eighth)
+            features[n, at + 4] = alike_sum * eighth
+            features[n, at + 5] = same_sum * eighth
             if _RINGS[ring] <= 4:
                 rise = max(rise, here - third)
         own_doubt = one - np.float32(confidence[y, x]) * per_level
-        features[n, 0], features[n, 1], features[n, 2] = own_doubt, np.sqrt(own_doubt), squash(spacing[y, x])
-        features[n, 3], features[n, 4] = min(spacing[y, x] / typical_px, 3), squash(typical_px)
-        features[n, 5], features[n, 6], features[n, 7] = np.sqrt(mean_doubt), squash(spread) - 1, rarity[label]
-        features[n, 8], features[n, 9] = squash(rise), one / max(spacing[y, x], one)
+        features[n, 0] = own_doubt
+        features[n, 1] = np.sqrt(own_doubt)
+        features[n, 2] = squash(spacing[y, x])
+        features[n, 3] = min(spacing[y, x] / typical_px, 3)
+        features[n, 4] = squash(typical_px)
+        features[n, 5] = np.sqrt(mean_doubt)
+        features[n, 6] = squash(spread) - 1
+        features[n, 7] = rarity[label]
+        features[n, 8] = squash(rise)
+        features[n, 9] = one / max(spacing[y, x], one)
         if rise > 6:
             standout[n] = rise
             for near_y in range(max(y - 4, 0), min(y + 5, height)):

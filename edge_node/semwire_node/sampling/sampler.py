@@ -64,7 +64,7 @@ class Sampler:
         self._inputs = inputs
         self._map = published
         self._gain = gain
-        self._picture = GreyImage.empty(np.zeros(inputs.shape, np.bool_))
+        self._planes = GreyImage.empty(np.zeros(inputs.shape, np.bool_))
         self._scale = Scale(0, 1, 1)
         self._scaled_pixels = 0
         self._new_pixels = 0
@@ -76,12 +76,13 @@ class Sampler:
         self._seen = (-1, -1)
         self._offset = (0, 0)
         self.planes = SamplingPlanes(
-            published.labels, published.confidence, self._picture.smooth,
+            published.labels, published.confidence, self._planes.smooth,
             np.zeros(inputs.shape, np.bool_), np.zeros(inputs.shape, np.float32),
         )  # fmt: skip
         self._stale = np.ones(published.grid, np.bool_)
         cells = self._stale.size * (BLOCK // CELL) ** 2
-        self.pixels, self.gains = np.zeros(cells, np.int32), np.zeros(cells, np.float32)
+        self.pixels = np.zeros(cells, np.int32)
+        self.gains = np.zeros(cells, np.float32)
         self._outstanding: dict[int, float] = {}
         """The time at which each suggested beam pixel may be suggested again."""
         self._audits_owed = 0.0
@@ -100,7 +101,9 @@ class Sampler:
         measurements: int,
     ) -> Work:
         """Catch up with a map that reflects this many `measurements`, and whose `changed` blocks are new."""
-        graph, offset, windows = segmenter.graph, segmenter.offset, len(self._inputs.windows)
+        graph = segmenter.graph
+        offset = segmenter.offset
+        windows = len(self._inputs.windows)
         masks = self._inputs.masks
         self._stale |= changed
         if windows > self._windows_seen:
@@ -111,7 +114,8 @@ class Sampler:
         # Gains are relative to the field's typical spacing, so all are renewed as that shrinks.
         if setting != self._setting or len(graph.yx) > 1.3 * self._points_at_full_update:
             self._allow(offset)
-            self._stale[:], self._points_at_full_update = True, len(graph.yx)
+            self._stale[:] = True
+            self._points_at_full_update = len(graph.yx)
         blocks = np.argwhere(ndimage.maximum_filter(self._stale, 3))
         self._stale[:] = False
         for part in slices(blocks, 8 * _SLICE_BLOCKS):
@@ -123,7 +127,8 @@ class Sampler:
             gains = np.zeros(len(cells), np.float32)
             if (pixels >= 0).any():
                 gains[pixels >= 0] = self._worth(pixels[pixels >= 0])
-            self.pixels[cells], self.gains[cells] = pixels, gains
+            self.pixels[cells] = pixels
+            self.gains[cells] = gains
             yield 60 * len(part)
         beam = (fresh[:, 0] * graph.shape[1] + fresh[:, 1]).tolist()
         for pixel in beam:
@@ -184,21 +189,23 @@ class Sampler:
         return describe(pixels, self.planes, self._rarity, self._typical_px, self.expected_error, self._scale.spread)
 
     def _load(self, windows: list[tuple[slice, slice]]) -> Work:
-        picture, image = self._picture, self._inputs.image
+        planes = self._planes
+        image = self._inputs.image
         for window in windows:
-            picture.scanned[window] = True
-            self._new_pixels += picture.scanned[window].size
+            planes.scanned[window] = True
+            self._new_pixels += planes.scanned[window].size
         if rescaled := self._new_pixels > self._scaled_pixels / 4:
-            self._scale = estimate_scale(image, picture.scanned)
-            self._scaled_pixels, self._new_pixels = int(picture.scanned.sum()), 0
+            self._scale = estimate_scale(image, planes.scanned)
+            self._scaled_pixels = int(planes.scanned.sum())
+            self._new_pixels = 0
             windows = [(slice(0, image.shape[0]), slice(0, image.shape[1]))]
         for window in windows:
-            picture.load(image, self._scale, window)
-            for part in slices(picture.around(window), 8192):
-                picture.prepare(part)
+            planes.load(image, self._scale, window)
+            for part in slices(planes.around(window), 8192):
+                planes.prepare(part)
                 yield len(part)
         if rescaled:
-            grey = picture.smooth[picture.scanned]
+            grey = planes.smooth[planes.scanned]
             self._bright = float(np.percentile(grey[:: 1 + len(grey) // 50_000], 90)) + 6
 
     def _allow(self, offset: tuple[int, int]) -> None:
@@ -207,10 +214,11 @@ class Sampler:
         Suggestions are made between the slices of an update, so the offset and what it allows change together.
         """
         self._offset = offset
-        allowed, (height, width) = self.planes.allowed, self._inputs.shape
+        allowed = self.planes.allowed
+        height, width = self._inputs.shape
         reachable = np.s_[max(0, offset[0]) : max(0, height + offset[0]), max(0, offset[1]) : max(0, width + offset[1])]
         allowed[:] = False
-        allowed[reachable] = self._picture.scanned[reachable]
+        allowed[reachable] = self._planes.scanned[reachable]
         if self._inputs.mask is not None:
             allowed &= self._inputs.mask & np.roll(self._inputs.mask, offset, (0, 1))
         self._allowed = np.flatnonzero(allowed).astype(np.int32)
@@ -220,7 +228,8 @@ class Sampler:
 
     def _take_stock(self, priorities: Priorities, points: int) -> None:
         """Field-wide figures, from a fixed sample of the allowed pixels."""
-        labels, confidence = self._map.labels[self._glimpse], self._map.confidence[self._glimpse]
+        labels = self._map.labels[self._glimpse]
+        confidence = self._map.confidence[self._glimpse]
         self.expected_error = _doubt(confidence.mean()) if len(labels) else 1.0
         self._typical_px = min((len(self._allowed) / (points + 1)) ** 0.5 + 1, 60.0)
         # Label -1 indexes the last entry.
@@ -237,7 +246,8 @@ class Sampler:
     def _worth(self, pixels: np.ndarray) -> np.ndarray:
         features, standout = self.features(pixels)
         at = np.divmod(pixels, self._inputs.shape[1])
-        labels, spacing = self._map.labels[at], self.planes.spacing[at]
+        labels = self._map.labels[at]
+        spacing = self.planes.spacing[at]
         # With no map yet there is nothing to put right, and points just spread out.
         gain = np.where(labels >= 0, self._gain(features), 0)
         scatter = 0.75 + pixels * 0.7548776662 % 1 / 2  # or equal cells would be taken from the top down
@@ -259,7 +269,8 @@ class Sampler:
 
     def _at_random(self, count: int, taken: np.ndarray, shift: int) -> np.ndarray:
         """Up to `count` free pixels, drawn uniformly."""
-        pixels, draws = self._allowed[:0], 4 * count
+        pixels = self._allowed[:0]
+        draws = 4 * count
         while len(pixels) < count:
             pixels = self._rng.choice(self._allowed, min(draws, len(self._allowed)), replace=False)
             pixels = pixels[(self._inputs.point_at.ravel()[pixels - shift] < 0) & ~np.isin(pixels, taken)]

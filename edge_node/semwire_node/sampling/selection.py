@@ -15,12 +15,14 @@ def choose(
 
     Gains only fall as points are taken, so a candidate need be looked at again only when it comes to the top.
     """
-    (height, width), flat = grey.shape, grey.ravel()
+    height, width = grey.shape
+    flat = grey.ravel()
     side = int(radius_px) + 1
     columns = width // side + 1
     # The taken pixels, as a linked list for each square of that side.
     first = np.full((height // side + 1) * columns, -1, np.int32)
-    chosen, following = np.empty(len(taken) + count, np.int32), np.empty(len(taken) + count, np.int32)
+    chosen = np.empty(len(taken) + count, np.int32)
+    following = np.empty(len(taken) + count, np.int32)
     heap = [(-np.float64(gains[n]), n) for n in range(len(pixels))]
     heapq.heapify(heap)
     total = 0
@@ -29,8 +31,10 @@ def choose(
             pixel = taken[total]
         else:
             candidate = heapq.heappop(heap)[1]
-            pixel, gain = pixels[candidate], np.float64(gains[candidate])
-            y, x = pixel // width, pixel % width
+            pixel = pixels[candidate]
+            gain = np.float64(gains[candidate])
+            y = pixel // width
+            x = pixel % width
             for row in range(max(y // side - 1, 0), min(y // side + 2, height // side + 1)):
                 for column in range(max(x // side - 1, 0), min(x // side + 2, columns)):
                     entry = first[row * columns + column]
@@ -46,6 +50,8 @@ def choose(
                 heapq.heappush(heap, (-gain, candidate))
                 continue
         square = pixel // width // side * columns + pixel % width // side
-        chosen[total], following[total], first[square] = pixel, first[square], total
+        chosen[total] = pixel
+        following[total] = first[square]
+        first[square] = total
         total += 1
     return chosen[len(taken) : total]

@@ -20,7 +20,8 @@ class Landscape:
         self._basins, self._peaks = _climb(np.pad(values, 1, constant_values=-3e38))
         pairs, levels = _passes(values, self._basins, len(self._peaks))
         order = _falling(levels)
-        self._pairs, self._levels = pairs.take(order, axis=0), levels.take(order)
+        self._pairs = pairs.take(order, axis=0)
+        self._levels = levels.take(order)
 
     def diagram(self) -> np.ndarray:
         """(n, 2) levels of birth and death, the longest-lived first. The highest peak dies at the lowest value."""
@@ -58,20 +59,27 @@ def _root(parents: np.ndarray, node: int) -> int:
 @kernel
 def _climb(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's basin, and each basin's height. Of two equal pixels, the earlier counts as higher."""
-    height, width = padded.shape[0] - 2, padded.shape[1] - 2
+    height = padded.shape[0] - 2
+    width = padded.shape[1] - 2
     uphill = np.empty(height * width, np.int32)
     for y in range(height):
-        above, row, below, steps = padded[y, 1:], padded[y + 1], padded[y + 2, 1:], uphill[y * width :]
+        above = padded[y, 1:]
+        row = padded[y + 1]
+        below = padded[y + 2, 1:]
+        steps = uphill[y * width :]
         for x in range(width):
             highest = max(max(above[x], below[x]), max(row[x], row[x + 2]))
             step = 1 if row[x + 2] == highest else width
             step = 0 if row[x + 1] >= highest else step
             step = -1 if row[x] >= max(highest, row[x + 1]) else step
             steps[x] = y * width + x + (-width if above[x] >= max(highest, row[x + 1]) else step)
-    basins, peaks, count = np.empty(height * width, np.int32), np.empty(height * width, np.float32), 0
+    basins = np.empty(height * width, np.int32)
+    peaks = np.empty(height * width, np.float32)
+    count = 0
     for y in range(height):
         for x in range(width):
-            basins[y * width + x], peaks[count] = count, padded[y + 1, x + 1]
+            basins[y * width + x] = count
+            peaks[count] = padded[y + 1, x + 1]
             count += uphill[y * width + x] == y * width + x
     # A sweep each way settles most paths without a branch that the processor would guess wrong.
     for at in range(len(uphill)):
@@ -88,18 +96,25 @@ def _climb(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _passes(values: np.ndarray, basins: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of touching basins, and the level at which they meet. A pair may come more than once."""
     height, width = values.shape
-    pairs, levels, found = np.empty((2 * values.size, 2), np.int32), np.empty(2 * values.size, np.float32), 0
+    pairs = np.empty((2 * values.size, 2), np.int32)
+    levels = np.empty(2 * values.size, np.float32)
+    found = 0
     latest = np.full(count, -1, np.int32)
     for y in range(height):
         for x in range(width):
             for row, column in ((y, min(x + 1, width - 1)), (min(y + 1, height - 1), x)):
-                low, high = min(basins[y, x], basins[row, column]), max(basins[y, x], basins[row, column])
+                low = min(basins[y, x], basins[row, column])
+                high = max(basins[y, x], basins[row, column])
                 if low != high:
-                    level, known = min(values[y, x], values[row, column]), latest[high]
+                    level = min(values[y, x], values[row, column])
+                    known = latest[high]
                     if known >= 0 and pairs[known, 0] == low:
                         levels[known] = max(levels[known], level)
                     else:
-                        pairs[found, 0], pairs[found, 1], levels[found], latest[high] = low, high, level, found
+                        pairs[found, 0] = low
+                        pairs[found, 1] = high
+                        levels[found] = level
+                        latest[high] = found
                         found += 1
     return pairs[:found], levels[:found]
 
@@ -109,15 +124,18 @@ def _flood(
     peaks: np.ndarray, pairs: np.ndarray, levels: np.ndarray, lifetime: float, floor: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lower the level through the passes. Gives each basin's surviving peak, and the level at which it died."""
-    parents, deaths = np.arange(len(peaks), dtype=np.int32), np.full(len(peaks), -3e38, np.float32)
+    parents = np.arange(len(peaks), dtype=np.int32)
+    deaths = np.full(len(peaks), -3e38, np.float32)
     for n, level in enumerate(levels):
         if level <= floor:
             break
-        older, younger = _root(parents, pairs[n, 0]), _root(parents, pairs[n, 1])
+        older = _root(parents, pairs[n, 0])
+        younger = _root(parents, pairs[n, 1])
         if peaks[older] < peaks[younger]:
             older, younger = younger, older
         if older != younger and peaks[younger] - level < lifetime:
-            parents[younger], deaths[younger] = older, level
+            parents[younger] = older
+            deaths[younger] = level
     for basin in range(len(peaks)):
         parents[basin] = _root(parents, basin)
     return parents, deaths

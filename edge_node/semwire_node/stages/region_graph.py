@@ -14,7 +14,9 @@ from semwire_node.arrays import kernel
 
 VIEWS = {"distance": 2, "angle": 3, "boundary": 1, "vertical": 1, "horizontal": 1}
 """With the number of attributes on their edges."""
-_LARGEST, _NEAREST, _TOUCHING = 10, 6, 6
+_LARGEST = 10
+_NEAREST = 6
+_TOUCHING = 6
 SIZES = 2
 """How many features of a region follow its class probabilities."""
 
@@ -35,7 +37,8 @@ class RegionGraph(NamedTuple):
 
 def region_graph(regions: Regions, classes: np.ndarray, count: int, confidence: np.ndarray) -> RegionGraph:
     """`classes` has each region's index among `count` classes, or -1. `confidence` is (h, w), from 0 to 1."""
-    area, total = regions.area, len(regions.area)
+    area = regions.area
+    total = len(regions.area)
     sure = np.bincount(regions.numbers.ravel(), confidence.ravel()) / area
     probabilities = np.where(
         classes[:, None] == np.arange(count), sure[:, None], (1 - sure[:, None]) / max(count - 1, 1)
@@ -59,16 +62,17 @@ def region_graph(regions: Regions, classes: np.ndarray, count: int, confidence: 
 
 
 def _touching(regions: Regions) -> tuple[np.ndarray, np.ndarray]:
-    total, first, second = len(regions.area), regions.first.astype(np.int64), regions.second.astype(np.int64)
+    total = len(regions.area)
+    first = regions.first.astype(np.int64)
+    second = regions.second.astype(np.int64)
     pairs, sides = np.unique(np.concatenate([first * total + second, second * total + first]), return_counts=True)
     order = np.lexsort((-sides, pairs // total))
-    (own, other), sides = np.divmod(pairs[order], total), sides[order]
+    own, other = np.divmod(pairs[order], total)
+    sides = sides[order]
     rank = np.arange(len(own)) - np.searchsorted(own, own)
-    touching, shares, kept = (
-        np.zeros((total, _TOUCHING), np.int64),
-        np.zeros((total, _TOUCHING), np.float32),
-        rank < _TOUCHING,
-    )
+    touching = np.zeros((total, _TOUCHING), np.int64)
+    shares = np.zeros((total, _TOUCHING), np.float32)
+    kept = rank < _TOUCHING
     touching[own[kept], rank[kept]] = other[kept]
     shares[own[kept], rank[kept]] = (sides / np.bincount(own, sides)[own])[kept]
     return touching, shares
@@ -94,9 +98,12 @@ def _attributes(centres: np.ndarray, boxes: np.ndarray, others: np.ndarray) -> n
         for slot, other in enumerate(others[n]):
             least = most = 0.0
             for axis in range(2):
-                before, after = boxes[n, 0, axis] - boxes[other, 1, axis], boxes[other, 0, axis] - boxes[n, 1, axis]
-                least, most = least + max(before, after, 0) ** 2, most + min(before, after) ** 2
-            dy, dx = centres[other, 0] - centres[n, 0], centres[other, 1] - centres[n, 1]
+                before = boxes[n, 0, axis] - boxes[other, 1, axis]
+                after = boxes[other, 0, axis] - boxes[n, 1, axis]
+                least = least + max(before, after, 0) ** 2
+                most = most + min(before, after) ** 2
+            dy = centres[other, 0] - centres[n, 0]
+            dx = centres[other, 1] - centres[n, 1]
             away = max(np.sqrt(dy * dy + dx * dx), 1e-9)
             # Fourth roots keep both a speck's neighbourhood and a whole field in range.
             attributes[n, slot] = (

@@ -25,7 +25,8 @@ def _key(name: str) -> str:
 
 def class_indices(labels: np.ndarray, classes: Mapping[int, Phase], names: Sequence[str]) -> np.ndarray:
     """For each label, the index of its class's name among `names`, or -1."""
-    index_of, lookup = {_key(name): i for i, name in enumerate(names)}, np.full(max(classes, default=0) + 2, -1)
+    index_of = {_key(name): i for i, name in enumerate(names)}
+    lookup = np.full(max(classes, default=0) + 2, -1)
     lookup[list(classes)] = [index_of.get(_key(phase.name), -1) for phase in classes.values()]
     return lookup[labels]
 
@@ -34,7 +35,8 @@ def relabel(
     bundle: Bundle, labels: np.ndarray, confidence: np.ndarray, classes: Mapping[int, Phase], fusion: str | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """New labels and confidence, from 0 to 255. A class that the network does not know stays as it is."""
-    network, regions = bundle.manifest.network, Regions.of(labels)
+    network = bundle.manifest.network
+    regions = Regions.of(labels)
     assert isinstance(network, RegionNetwork)
     if len(regions.area) > MOST_REGIONS:
         raise InputError("too_large", f"the map has {len(regions.area)} regions but the limit is {MOST_REGIONS}")

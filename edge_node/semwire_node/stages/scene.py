@@ -36,7 +36,9 @@ class Scene:
     def parted(self, regions: np.ndarray, diagram: np.ndarray) -> "Scene":
         """With its classes cut along these regions. A sliver that this leaves joins a neighbour of its own class."""
         pieces = Regions.of(regions.astype(np.int64) << 16 | self.labels.astype(np.uint16))
-        first, second, count = np.r_[pieces.first, pieces.second], np.r_[pieces.second, pieces.first], len(pieces.area)
+        first = np.r_[pieces.first, pieces.second]
+        second = np.r_[pieces.second, pieces.first]
+        count = len(pieces.area)
         solid = np.zeros(count, bool)
         solid[pieces.numbers[~ndimage.maximum_filter(borders(pieces.numbers), _THINNEST_PX)]] = True
         joins = ~solid[first] & (pieces.label[first] & 0xFFFF == pieces.label[second] & 0xFFFF)

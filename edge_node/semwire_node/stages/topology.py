@@ -64,10 +64,12 @@ class TopologyErrors:
     @classmethod
     def between(cls, ours: np.ndarray, truth: np.ndarray) -> "TopologyErrors":
         """For regions numbered from 1."""
-        count, known = int(truth.max()) + 1, truth >= 0
+        count = int(truth.max()) + 1
+        known = truth >= 0
         overlap = np.bincount(ours[known] * count + truth[known], minlength=(int(ours.max()) + 1) * count)
         overlap = overlap.reshape(int(ours.max()) + 1, count)
-        counted, overlap[0] = overlap.sum(axis=0) >= LEAST_PX, 0
+        counted = overlap.sum(axis=0) >= LEAST_PX
+        overlap[0] = 0
         holds = (overlap > _SHARE * overlap.sum(axis=0)) | (2 * overlap > overlap.sum(axis=1, keepdims=True))
         holds &= counted
         gaps, splits = (int(np.maximum(each - 1, 0).sum()) for each in (holds.sum(axis=1), holds.sum(axis=0)[1:]))
@@ -79,8 +81,12 @@ class TopologyErrors:
 
     def locate(self) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the pixels that must become edges to close the gaps, and of those that must cease to be."""
-        ours, truth, holds = self._ours, self._truth, self._holds
-        missing, spurious, true_edges = np.zeros(ours.shape, bool), np.zeros(ours.shape, bool), borders(truth)
+        ours = self._ours
+        truth = self._truth
+        holds = self._holds
+        missing = np.zeros(ours.shape, bool)
+        spurious = np.zeros(ours.shape, bool)
+        true_edges = borders(truth)
         if self.gaps:
             missing = borders(np.where(holds[ours, truth] & (truth >= 0), truth, -1))
         if self.splits:

@@ -24,9 +24,11 @@ class Segmented(NamedTuple):
 
 def assemble(writes: Sequence[AddLines], lines: range, blank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The image of these lines, and how often each came. The first to come counts; `blank` stands for none."""
-    image, times = np.empty((len(lines), *blank.shape), blank.dtype), np.zeros(len(lines), np.int32)
+    image = np.empty((len(lines), *blank.shape), blank.dtype)
+    times = np.zeros(len(lines), np.int32)
     for write in reversed(writes):
-        start, stop = max(write.line, lines.start), min(write.line + len(write.image), lines.stop)
+        start = max(write.line, lines.start)
+        stop = min(write.line + len(write.image), lines.stop)
         if start < stop:
             rows = np.s_[start - lines.start : stop - lines.start]
             image[rows] = write.image[start - write.line : stop - write.line].reshape(-1, *blank.shape)
@@ -51,7 +53,8 @@ def segment(
     lost = times == 0
     if lost[BRIDGE_LINES:-BRIDGE_LINES].any() and not lost.all():
         away, (nearest,) = ndimage.distance_transform_edt(lost, return_indices=True)
-        bridged, lost = lost & (away <= BRIDGE_LINES), away > BRIDGE_LINES
+        bridged = lost & (away <= BRIDGE_LINES)
+        lost = away > BRIDGE_LINES
         image[bridged] = image[nearest[bridged]]
     image, times, lost = (each[BRIDGE_LINES:-BRIDGE_LINES] for each in (image, times, lost))
     flags = Flag.DROPPED.value * (times == 0) | Flag.STOPPED.value * (times > 1)
@@ -73,19 +76,19 @@ def segment(
     network = WindowedNetwork.of(model.bundle, image, points)
     inner = slice(rows.start - around.start, rows.stop - around.start)
     labels, confidence = network.classify((inner, slice(side, side + strip.width)))
-    labels[lost[inner]], confidence[lost[inner]] = -1, 0
+    labels[lost[inner]] = -1
+    confidence[lost[inner]] = 0
     return Segmented(RunLengths.of(labels, confidence), flags[inner].astype(np.uint8))
 
 
 def _points(write: AddProfiles, strip: OpenStrip, around: range, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The profiles' points in a window that has `side` wrapped columns on either hand."""
-    y, x = write.lines + strip.laser_offset[0] - around.start, write.x + strip.laser_offset[1]
+    y = write.lines + strip.laser_offset[0] - around.start
+    x = write.x + strip.laser_offset[1]
     turns = -(-side // strip.width)
     x = (x % strip.width + strip.width * np.arange(-turns, turns + 1)[:, None]).ravel() + side if side else x
-    profiles, columns = (
-        np.flatnonzero((y >= 0) & (y < len(around))),
-        np.flatnonzero((x >= 0) & (x < strip.width + 2 * side)),
-    )
+    profiles = np.flatnonzero((y >= 0) & (y < len(around)))
+    columns = np.flatnonzero((x >= 0) & (x < strip.width + 2 * side))
     values = write.values[profiles][:, columns % len(write.x)]
     profile, column = np.nonzero(~np.isnan(values).any(axis=2))
     return np.stack([y[profiles][profile], x[columns][column]], axis=1).astype(np.int32), values[profile, column]

@@ -22,7 +22,8 @@ def is_loopback(host: str) -> bool:
 
 def check_endpoint(endpoint: str, has_keys: bool) -> None:
     try:
-        scheme, host = urlsplit(endpoint).scheme, urlsplit(endpoint).hostname or ""
+        scheme = urlsplit(endpoint).scheme
+        host = urlsplit(endpoint).hostname or ""
     except ValueError:
         scheme = host = ""
     if scheme != "tcp" or not host:
@@ -44,7 +45,8 @@ class Gate:
         own = keyring.own()
         self.socket: zmq.Socket = router.context.socket(zmq.REP)
         self.socket.bind("inproc://zeromq.zap.01")
-        router.curve_secretkey, router.curve_publickey = own.secret.encode(), own.public.encode()
+        router.curve_secretkey = own.secret.encode()
+        router.curve_publickey = own.public.encode()
         router.curve_server = True
         # Without both, a connection that finds no handler is let in.
         router.zap_domain = b"semwire"

@@ -21,4 +21,5 @@ def log_as_json(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logger = logging.getLogger("semwire_node")
-    logger.handlers, logger.level = [handler], logging.getLevelNamesMapping()[level.upper()]
+    logger.handlers = [handler]
+    logger.level = logging.getLevelNamesMapping()[level.upper()]

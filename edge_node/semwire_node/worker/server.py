@@ -145,7 +145,8 @@ class Server:
     def _receive_waiting(self) -> None:
         with suppress(zmq.Again):
             for _ in range(_RECEIVE_AT_ONCE):
-                peer, frame = self._router.recv(zmq.NOBLOCK), self._router.recv(copy=False)
+                peer = self._router.recv(zmq.NOBLOCK)
+                frame = self._router.recv(copy=False)
                 more = self._router.recv_multipart(copy=False) if frame.more else ()
                 self._receive(peer, str(frame.get("User-Id")) if self._gate else "", frame.bytes, len(more))
                 if not self.inbox.has_room:

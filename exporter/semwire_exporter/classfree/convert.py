@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from semwire_exporter.classfree.episodes import Network, make_episode
+from semwire_exporter.classfree.episodes import ClassFreeNetwork, make_episode
 from semwire_exporter.classfree.network import Chances
 from semwire_exporter.classfree.scenes import simulated_scene
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
@@ -15,14 +15,15 @@ from semwire_node.inference.manifest import Manifest, PlainNetwork
 
 
 @torch.no_grad()
-def convert_class_free(network: Network, out: Path, name: str, graph: GraphSettings, trained_on: str) -> float:
-    rng, chances = np.random.default_rng(0), Chances(network.vote)
+def convert_class_free(network: ClassFreeNetwork, out: Path, name: str, graph: GraphSettings, trained_on: str) -> float:
+    rng = np.random.default_rng(0)
+    chances = Chances(network.vote)
     episode = make_episode(simulated_scene(64, rng), graph, rng)
 
     def inputs(count: int) -> dict[str, tuple[torch.nn.Module, list[torch.Tensor]]]:
         pixels = np.arange(count, dtype=np.int32)
         return {
-            "image": (network.image, [torch.from_numpy(episode.picture.prepare(pixels))]),
+            "image": (network.image, [torch.from_numpy(episode.planes.prepare(pixels))]),
             "vote": (chances, [tensor.clone() for tensor in network.inputs(episode, pixels, False)[1]]),
         }
 

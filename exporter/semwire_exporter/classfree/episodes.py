@@ -38,7 +38,7 @@ DrawShares = Callable[[int, np.random.Generator], np.ndarray]
 
 @dataclass(eq=False)
 class Episode:
-    picture: GreyImage
+    planes: GreyImage
     spread: float
     graph: JointGraph
     table: GreyTable
@@ -54,7 +54,7 @@ class Example:
     pooled: bool
 
 
-class Network(nn.Module):
+class ClassFreeNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.image = ImageFeatures()
@@ -73,11 +73,12 @@ class Network(nn.Module):
         return self.vote(*inputs).T, answers
 
     def inputs(self, episode: Episode, pixels: np.ndarray, pooled: bool) -> tuple[Evidence, list[Tensor]]:
-        graph, beliefs = episode.graph, episode.pooled if pooled and episode.pooled else episode.raw
-        seen = graph.nearest.points, graph.yx, (0, 0), episode.picture, episode.spread, episode.table
+        graph = episode.graph
+        beliefs = episode.pooled if pooled and episode.pooled else episode.raw
+        seen = graph.nearest.points, graph.yx, (0, 0), episode.planes, episode.spread, episode.table
         evidence = Evidence(*gather(pixels, *seen, beliefs, pooled))
         needed, places = np.unique(np.vstack([pixels, evidence.ends]), return_inverse=True)
-        patches, places_tensor = as_tensors(self, episode.picture.prepare(needed), places.ravel())
+        patches, places_tensor = as_tensors(self, episode.planes.prepare(needed), places.ravel())
         features = self.image(patches).index_select(0, places_tensor).reshape(-1, len(pixels), FEATURES)
         return evidence, [*as_tensors(self, *evidence[:4]), features[0], features[1:]]
 
@@ -90,34 +91,36 @@ def make_episode(
     scene: Scene, settings: GraphSettings, rng: np.random.Generator, draw_shares: DrawShares = made_up_shares
 ) -> Episode:
     grey, labels = scene
-    shape, whole = labels.shape, (slice(0, labels.shape[0]), slice(0, labels.shape[1]))
-    picture = GreyImage.empty(np.ones(shape, bool))
-    scale = estimate_scale(grey[..., None], picture.scanned)
-    picture.load(grey[..., None], scale, whole)
-    picture.prepare(np.arange(labels.size, dtype=np.int32))
-    yx = _positions(picture, rng).astype(np.int32)
+    shape = labels.shape
+    whole = (slice(0, labels.shape[0]), slice(0, labels.shape[1]))
+    planes = GreyImage.empty(np.ones(shape, bool))
+    scale = estimate_scale(grey[..., None], planes.scanned)
+    planes.load(grey[..., None], scale, whole)
+    planes.prepare(np.arange(labels.size, dtype=np.int32))
+    yx = _positions(planes, rng).astype(np.int32)
     graph = JointGraph(shape, settings)
     sum(graph.extend(yx))
     posterior, truth = _measure(labels, yx, draw_shares, rng)
     raw = beliefs_of(posterior)
     around = graph.nearest.points[yx[:, 0] * shape[1] + yx[:, 1]]
     around = np.where(around < 0, np.arange(len(yx))[:, None], around)
-    raw = Beliefs(*in_company(raw, around, picture.smooth[yx[:, 0], yx[:, 1]], scale.spread))
+    raw = Beliefs(*in_company(raw, around, planes.smooth[yx[:, 0], yx[:, 1]], scale.spread))
     judged = raw.phases[:, 0].copy()
-    table = grey_table(picture.bins[yx[:, 0], yx[:, 1]], judged, judged[around[:, 1]], posterior.shape[1])
-    return Episode(picture, scale.spread, graph, table, raw, truth.ravel())
+    table = grey_table(planes.bins[yx[:, 0], yx[:, 1]], judged, judged[around[:, 1]], posterior.shape[1])
+    return Episode(planes, scale.spread, graph, table, raw, truth.ravel())
 
 
-def _positions(picture: GreyImage, rng: np.random.Generator) -> np.ndarray:
+def _positions(planes: GreyImage, rng: np.random.Generator) -> np.ndarray:
     """A grid, random points, or points that crowd where the image is busy, as an adaptive sampler's do."""
-    shape, kind = picture.grey.shape, rng.choice(["grid", "random", "busy"], p=[0.4, 0.15, 0.45])
+    shape = planes.grey.shape
+    kind = rng.choice(["grid", "random", "busy"], p=[0.4, 0.15, 0.45])
     fraction = np.exp(rng.uniform(*np.log((0.006, 0.13) if rng.random() < 0.85 else (0.0003, 0.4))))
     if max(shape) <= _DENSE_SIDE:
         return pattern("random", shape, min(1.0, rng.uniform(0.2, 1.5)), rng)
     if kind != "busy":
-        return pattern(kind, shape, max(fraction, 4 / picture.grey.size), rng)
-    edges = np.log1p(ndimage.gaussian_gradient_magnitude(picture.smooth, 1))
-    rarity = np.bincount(picture.bins[..., 1].ravel())[picture.bins[..., 1]] ** -rng.uniform(0, 0.6)
+        return pattern(kind, shape, max(fraction, 4 / planes.grey.size), rng)
+    edges = np.log1p(ndimage.gaussian_gradient_magnitude(planes.smooth, 1))
+    rarity = np.bincount(planes.bins[..., 1].ravel())[planes.bins[..., 1]] ** -rng.uniform(0, 0.6)
     density = (ndimage.gaussian_filter(edges, rng.uniform(1, 4)) + 0.1) ** rng.uniform(0.5, 2) * rarity
     # Thresholding high-passed noise keeps points apart.
     noise = rng.random(shape)
@@ -150,8 +153,8 @@ class Episodes(Task):
         self._measured = MeasuredShares(folder / config.spectra) if config.spectra else None
         self._episode: Callable[[int], Episode] = lru_cache(2 * _POOL)(lambda number: self._make(number, False))
 
-    def network(self) -> Network:
-        return Network()
+    def network(self) -> ClassFreeNetwork:
+        return ClassFreeNetwork()
 
     def draw(self, step: int, rng: np.random.Generator) -> Example:
         episode = self._episode(step // _STEPS_PER_EPISODE + int(rng.integers(_POOL)))
@@ -163,7 +166,8 @@ class Episodes(Task):
         )
 
     def validation(self) -> list[Example]:
-        rng, episodes = np.random.default_rng(0), [self._make(number, True) for number in range(60)]
+        rng = np.random.default_rng(0)
+        episodes = [self._make(number, True) for number in range(60)]
         return [Example(e, self._labelled(e, rng.integers(e.truth.size, size=3000)), False) for e in episodes]
 
     @property

@@ -41,9 +41,11 @@ class Vote(nn.Module):
         `here` (n, FEATURES) and `there` (k, n, FEATURES) are the image features at both ends of the edges.
         Products stand in for joins, means and slices, because ONNX Runtime is slow on short rows.
         """
-        k, seats = edges.shape[0], candidates.shape[0]
+        k = edges.shape[0]
+        seats = candidates.shape[0]
         first = self.edge.get_submodule("0")
-        weight, unlike = first.get_parameter("weight"), (there - here).abs().flatten(0, 1)
+        weight = first.get_parameter("weight")
+        unlike = (there - here).abs().flatten(0, 1)
         hidden = nn.functional.linear(edges.flatten(0, 1), weight[:, :EDGE_INPUTS], first.get_parameter("bias"))
         hidden = self.edge[1:](torch.addmm(hidden, unlike, weight[:, EDGE_INPUTS:].T))
         strength = (self.attention.weight @ hidden.T).clamp(-20, 12).exp().reshape(_HEADS, 1, k, -1)

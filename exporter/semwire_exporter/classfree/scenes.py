@@ -23,21 +23,25 @@ def real_scene(image: np.ndarray, labels: np.ndarray, side: int, rng: np.random.
         window = tuple(slice(start, start + length) for start, length in zip(corner, size, strict=True))
         if (labels[window] >= 0).mean() > 0.7:
             break
-    grey, crop = image[window].astype(np.float32), labels[window]
+    grey = image[window].astype(np.float32)
+    crop = labels[window]
     if zoom > 1:
         present = np.unique(crop)
         shares = [ndimage.zoom((crop == label).astype(np.float32), zoom, order=1) for label in present]
-        grey, crop = ndimage.zoom(grey, zoom, order=1), present[np.argmax(shares, axis=0)]
+        grey = ndimage.zoom(grey, zoom, order=1)
+        crop = present[np.argmax(shares, axis=0)]
     if zoom > 1 or rng.random() < 0.4:
         grain = np.median(np.abs(np.diff(image[window].astype(np.float32))))
         grey += rng.uniform(0.2, 1.5) * grain * rng.standard_normal(grey.shape, np.float32)
-    turns, flip = int(rng.integers(4)), rng.choice([-1, 1])
+    turns = int(rng.integers(4))
+    flip = rng.choice([-1, 1])
     return np.rot90(grey, turns)[::flip], np.rot90(crop, turns)[::flip]
 
 
 def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
     """Rock with random grey levels, seen through the faults of real sections and real reference maps."""
-    shape, count = (side, side), int(rng.integers(3, 12))
+    shape = (side, side)
+    count = int(rng.integers(3, 12))
     grain_px = log_uniform(7, 90, rng)
     labels, grains = textures.rock(shape, count, grain_px, rng)
     levels = np.cumsum(rng.exponential(1, count) * rng.choice([0.05, 0.5, 1, 3], count, p=[0.2, 0.3, 0.4, 0.1]))

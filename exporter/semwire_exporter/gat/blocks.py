@@ -80,7 +80,8 @@ def _read_conv(index: int, conv: GATConv) -> Layer:
         if broken:
             raise _unsupported(index, conv, reason)
     held = {name: value.detach().cpu().double().numpy() for name, value in conv.state_dict().items()}
-    heads, channels = conv.heads, conv.out_channels
+    heads = conv.heads
+    channels = conv.out_channels
     projection = held["lin.weight"].reshape(heads, channels, -1)
     scorer = np.hstack([np.einsum("hci,hc->ih", projection, held[name][0]) for name in ("att_src", "att_dst")])
     per_length = np.zeros(heads)
@@ -94,7 +95,8 @@ def _read_conv(index: int, conv: GATConv) -> Layer:
 def gat_blocks(layers: list[Layer], image_channels: int, k: int) -> dict[str, onnx.ModelProto]:
     """Every block but the embedding, by name."""
     first = layers[0]
-    (inputs, width), scores = first.projection.shape, first.scorer.shape[1]
+    inputs, width = first.projection.shape
+    scores = first.scorer.shape[1]
     blocks = {
         "pixels_in": _block(
             f"(float[n, {image_channels}] pixels) => (float[n, {scores}] scores)",
@@ -158,7 +160,8 @@ _CLASSIFY = """
 
 def _layer_blocks(layer: Layer, following: Layer | None, raw: int, k: int) -> dict[str, onnx.ModelProto]:
     """`raw` is the number of image channels if this layer's pixels are unprojected, else 0."""
-    heads, (width, outputs) = len(layer.per_length), layer.mix.shape
+    heads = len(layer.per_length)
+    width, outputs = layer.mix.shape
     head_of = np.repeat(np.eye(heads), width // heads, axis=1)
     constants = {
         **{f"axis{axis}": np.array([axis]) for axis in range(3)},

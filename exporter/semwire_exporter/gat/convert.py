@@ -112,9 +112,12 @@ def _read_embedding(path: Path) -> onnx.ModelProto:
 @torch.no_grad()
 def _difference_from_pyg(bundle: Bundle, layers: nn.ModuleList, embed: Callable[[np.ndarray], torch.Tensor]) -> float:
     """Stream a random field through the node's own code, and compare the logits after each batch."""
-    rng, shape = np.random.default_rng(0), (40, 48)
+    rng = np.random.default_rng(0)
+    shape = (40, 48)
     network = bundle.manifest.trained
-    channels, kind, image_channels = network.channels, network.kind, len(network.image_scale)
+    channels = network.channels
+    kind = network.kind
+    image_channels = len(network.image_scale)
     same = ChannelMap.identity(len(channels))
     inputs = FieldInputs(shape, kind, len(channels))
     segmenter = GatSegmenter(bundle, same, inputs, [])

@@ -32,7 +32,7 @@ class Example:
     labels: np.ndarray
 
 
-class Network(nn.Module):
+class GatNetwork(nn.Module):
     def __init__(self, config: Config, data: DataFacts) -> None:
         super().__init__()
         size = config.model
@@ -71,8 +71,8 @@ class Examples(Task):
             image_scale=tuple((1 / np.maximum(grey.std(axis=0, dtype=float), 1e-4)).round(6)),
         )
 
-    def network(self) -> Network:
-        return Network(self._config, self.facts)
+    def network(self) -> GatNetwork:
+        return GatNetwork(self._config, self.facts)
 
     def draw(self, step: int, rng: np.random.Generator) -> Example:
         schedule = self._config.training
@@ -85,11 +85,13 @@ class Examples(Task):
         return self._example(index, corner, size, fraction, rng, augment=True)
 
     def validation(self) -> list[Example]:
-        rng, examples = np.random.default_rng(self._config.seed), []
+        rng = np.random.default_rng(self._config.seed)
+        examples = []
         for index, (specimen, split) in enumerate(zip(self._specimens, self._splits, strict=True)):
             width = specimen.shape[1] - split
             height = min(specimen.shape[0], max(32, _VALIDATION_PIXELS // len(self._specimens) // width))
-            corner, size = np.array([(specimen.shape[0] - height) // 2, split]), np.array([height, width])
+            corner = np.array([(specimen.shape[0] - height) // 2, split])
+            size = np.array([height, width])
             examples += [self._example(index, corner, size, f, rng, augment=False) for f in _VALIDATION_FRACTIONS]
         return examples
 
@@ -123,7 +125,8 @@ class Examples(Task):
         self, pixels: np.ndarray, points: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Another day on the instrument: other grey settings, dose, sensitivities and energy calibration."""
-        augment, channels = self._config.augment, self.facts.channels
+        augment = self._config.augment
+        channels = self.facts.channels
         pixels = pixels * np.exp(rng.normal(0, augment.contrast)) + rng.normal(0, augment.brightness)
         points = rng.binomial(np.rint(points).astype(int), augment.least_dose ** rng.random())
         gain = rng.normal(0, augment.channel_gain, len(channels))

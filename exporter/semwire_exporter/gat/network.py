@@ -15,7 +15,8 @@ class SpectrumEmbedding(nn.Module):
 
     def __init__(self, channels: int, size: int, value_scale: float | None = None) -> None:
         super().__init__()
-        self.channels, self.value_scale = channels, value_scale
+        self.channels = channels
+        self.value_scale = value_scale
         self.layers = nn.Sequential(nn.Linear(channels, 96), nn.ReLU(), nn.Linear(96, size))
 
     def forward(self, spectra: Tensor) -> Tensor:

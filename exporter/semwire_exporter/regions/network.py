@@ -20,7 +20,8 @@ class EdgeConditioned(nn.Module):
     def __init__(self, attributes: int, inputs: int, outputs: int) -> None:
         super().__init__()
         self.bases = nn.Linear(attributes, _BASES)
-        self.pooled, self.own = nn.Linear(_BASES * inputs, outputs, bias=False), nn.Linear(inputs, outputs)
+        self.pooled = nn.Linear(_BASES * inputs, outputs, bias=False)
+        self.own = nn.Linear(inputs, outputs)
 
     def forward(self, features: Tensor, sources: Tensor, weights: Tensor, attributes: Tensor) -> Tensor:
         bases = self.bases(attributes).relu() * (4 * weights[..., None])
@@ -60,7 +61,8 @@ class MultiView(nn.Module):
 
     def _late(self, views: Tensor) -> list[Tensor]:
         """Each view learns alone; only the attention learns from the consensus."""
-        count, mean = len(self.views), views.mean(dim=0)
+        count = len(self.views)
+        mean = views.mean(dim=0)
         projected = torch.stack([projection(each) for projection, each in zip(self.projections, views, strict=True)])
         attention = (self.relevance(projected.tanh()).softmax(dim=0) * views).sum(dim=0)
         ordered = list(views)
@@ -79,7 +81,8 @@ def _rv_weights(views: Tensor) -> Tensor:
     side_by_side = views.transpose(0, 1).flatten(1)
     alike = (side_by_side.T @ side_by_side).square().reshape(count, classes, count, classes).sum(dim=(1, 3))
     norms = (alike * torch.eye(count, device=views.device)).sum(dim=1).sqrt()
-    coefficients, weights = alike / norms / norms[:, None], torch.ones_like(norms)
+    coefficients = alike / norms / norms[:, None]
+    weights = torch.ones_like(norms)
     for _ in range(8):
         weights = (coefficients * weights).sum(dim=1)
     return weights / weights.sum()

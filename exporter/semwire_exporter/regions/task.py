@@ -35,7 +35,7 @@ Example = tuple[RegionGraph, np.ndarray]
 _CROP_PX = 256
 
 
-class Network(nn.Module):
+class RegionRefiner(nn.Module):
     def __init__(self, config: Config, classes: int) -> None:
         super().__init__()
         self.views = MultiView(classes + SIZES, classes, config.model.channels)
@@ -54,9 +54,11 @@ class RegionTask(Task):
     """The model is too good on what it was trained on to show its mistakes, so it maps changed copies of that."""
 
     def __init__(self, config: Config, folder: Path) -> None:
-        self._config, name = config, config.regions.refines
+        self._config = config
+        name = config.regions.refines
         self._bundle = Bundle(folder / name if (folder / name).exists() else name)
-        specimens, rng = load_specimens(config, folder), np.random.default_rng(config.seed)
+        specimens = load_specimens(config, folder)
+        rng = np.random.default_rng(config.seed)
         classes, labels = shared_classes(specimens)
         self.facts: DataFacts = DataFacts(channels=(), classes=classes, beam_kv=None, image_offset=(), image_scale=())
         specimens = [replace(each, labels=own) for each, own in zip(specimens, labels, strict=True)]
@@ -66,10 +68,11 @@ class RegionTask(Task):
             np.r_[np.resize(kept, count), np.resize(held_out, max(1, count // 5))], desc="mapping", disable=None
         )
         examples = [self._example(specimens[index], rng) for index in chosen]
-        self._examples, self._held_out = examples[:count], examples[count:]
+        self._examples = examples[:count]
+        self._held_out = examples[count:]
 
-    def network(self) -> Network:
-        return Network(self._config, len(self.facts.classes))
+    def network(self) -> RegionRefiner:
+        return RegionRefiner(self._config, len(self.facts.classes))
 
     def draw(self, step: int, rng: np.random.Generator) -> Example:
         return self._examples[rng.integers(len(self._examples))]
@@ -87,7 +90,8 @@ class RegionTask(Task):
         return 1 - float(weighted.gather(1, chosen).sum() / weighted.sum())
 
     def _example(self, specimen: Specimen, rng: np.random.Generator) -> Example:
-        schedule, classes = self._config.training, self.facts.classes
+        schedule = self._config.training
+        classes = self.facts.classes
         if specimen.channels:
             corner = rng.integers(0, np.maximum(np.subtract(specimen.shape, _CROP_PX), 0) + 1)
             specimen = specimen.crop("crop", (corner[0], corner[1]), (_CROP_PX, _CROP_PX))
@@ -118,31 +122,35 @@ class RegionTask(Task):
         for _ in range(rng.poisson(self._config.regions.specks)):
             blot = np.zeros(labels.shape, bool)
             scatter(blot, 1, 1, np.exp(rng.uniform(0.3, 2.3)), rng.uniform(1, 3), rng)
-            labels[blot], confidence[blot] = rng.choice(keys), rng.uniform(0.4, 0.85)
+            labels[blot] = rng.choice(keys)
+            confidence[blot] = rng.uniform(0.4, 0.85)
         return Regions.of(labels), confidence
 
     def _changed(self, specimen: Specimen, rng: np.random.Generator) -> Specimen:
-        changes, image, shape = self._config.augment, unit_image(specimen.image), specimen.shape
+        changes = self._config.augment
+        image = unit_image(specimen.image)
+        shape = specimen.shape
         transform = draw_transform((np.array(shape) - 1) / 2, shape, changes, rng)
         gain = np.exp(rng.normal(0, changes.contrast) + rng.normal(0, changes.tint, image.shape[2]))
-        mean, moved = image.mean(axis=(0, 1), dtype=float), image.std(dtype=float) * rng.normal(0, changes.brightness)
+        mean = image.mean(axis=(0, 1), dtype=float)
+        moved = image.std(dtype=float) * rng.normal(0, changes.brightness)
         assert specimen.labels is not None
         pixels, labels = warp(image, specimen.labels, transform, shape, gain, moved - mean * gain)
         return replace(specimen, image=(np.moveaxis(pixels, 0, 2) + mean).clip(0, 1).astype(np.float32), labels=labels)
 
 
 @torch.no_grad()
-def convert_regions(network: Network, out: Path, config: Config, classes: tuple[str, ...], trained_on: str) -> float:
+def convert_regions(
+    network: RegionRefiner, out: Path, config: Config, classes: tuple[str, ...], trained_on: str
+) -> float:
     def example(side: int) -> list[Tensor]:
         rng = np.random.default_rng(side)
         regions = Regions.of(rng.integers(len(classes), size=(side, side)))
         return list(map(torch.from_numpy, region_graph(regions, regions.label, len(classes), rng.random((side, side)))))
 
     def verify(bundle: Bundle) -> float:
-        graph, smooth = (
-            example(20),
-            [n for n in range(len(VIEWS) + len(FUSIONS)) if n != len(VIEWS) + FUSIONS.index("majority")],
-        )
+        graph = example(20)
+        smooth = [n for n in range(len(VIEWS) + len(FUSIONS)) if n != len(VIEWS) + FUSIONS.index("majority")]
         exported = bundle["regions"](*(each.numpy() for each in graph))[0]
         return check_difference(exported[smooth], network.views(*graph).numpy()[smooth])
 

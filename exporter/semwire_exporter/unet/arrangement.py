@@ -29,7 +29,8 @@ class CellGraph:
 
     @classmethod
     def of(cls, inputs: FieldInputs, cells: Cells, settings: GraphSettings) -> "CellGraph":
-        batch, graph = cells.pool(inputs.take_batch()), JointGraph(cells.shape, settings.in_cells)
+        batch = cells.pool(inputs.take_batch())
+        graph = JointGraph(cells.shape, settings.in_cells)
         graph.scan((slice(0, cells.shape[0]), slice(0, cells.shape[1])))
         sum(graph.extend(batch.yx))
         return cls(cells.read(np.arange(len(batch.yx))), *graph.edges(), cells.trusted(graph.nearest.points[:, 0]))
@@ -49,8 +50,12 @@ class Arrangement(nn.Module):
 
     def __init__(self, config: Config, data: DataFacts) -> None:
         super().__init__()
-        size, image, classes = config.model, len(data.image_scale), len(data.classes)
-        self.place, self.graph_stride, self.frozen = config.unet.place, config.graph.graph_stride, False
+        size = config.model
+        image = len(data.image_scale)
+        classes = len(data.classes)
+        self.place = config.unet.place
+        self.graph_stride = config.graph.graph_stride
+        self.frozen = False
         inputs = image + _HANDED_ON * (self.place == "after")
         self.unet: LightUNet | CoarseToFine | Vgg16UNet = (
             Vgg16UNet(inputs, classes)

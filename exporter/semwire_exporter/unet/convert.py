@@ -80,10 +80,14 @@ def convert_arrangement(
     samples: np.ndarray | None = None,
 ) -> Converted:
     """`described` is the manifest, but for what is read off the model."""
-    model, channels = model.cpu().eval(), len(described["network"]["image_scale"])
-    blocks, layers, after = {}, [], model.place == "after"
+    model = model.cpu().eval()
+    channels = len(described["network"]["image_scale"])
+    blocks = {}
+    layers = []
+    after = model.place == "after"
     if model.place != "alone":
-        layers, embedded = read_layers(list(model.layers)), model.embedding.channels
+        layers = read_layers(list(model.layers))
+        embedded = model.embedding.channels
         blocks = gat_blocks(layers, channels if after else model.given, described["graph"].k)
         blocks["embedding"] = export_module(model.embedding, torch.ones(3, embedded))
     channels += model.given if after else 0
@@ -118,7 +122,9 @@ def _write(
     precision: str,
     samples: np.ndarray | None,
 ) -> Converted:
-    unet, trade, narrowed = find_tiling(blocks["unet"], channels) | {"place": place}, None, None
+    unet = find_tiling(blocks["unet"], channels) | {"place": place}
+    trade = None
+    narrowed = None
     outputs = open_block(blocks["unet"])(np.zeros((1, channels, 256, 256), np.float32))[0].shape[1]
     if outputs != (classes := len(described["network"]["classes"])) or classes < 2:
         raise InputError(
@@ -142,9 +148,12 @@ def _write(
 @torch.no_grad()
 def _difference(bundle: Bundle, reference: Reference) -> float:
     """Stream an image in tiles, and its points in batches, through the node's own code."""
-    manifest, network, rng = bundle.manifest, bundle.manifest.trained, np.random.default_rng(0)
+    manifest = bundle.manifest
+    network = bundle.manifest.trained
+    rng = np.random.default_rng(0)
     assert network.unet is not None
-    unit, count = manifest.unit_px, len(network.channels)
+    unit = manifest.unit_px
+    count = len(network.channels)
     shape = height, width = 4 * unit, (5 * network.unet.halo_px // unit + 4) * unit
     image = rng.random((*shape, len(network.image_scale)), np.float32)
     streamed, whole = (FieldInputs(shape, network.kind, count) for _ in range(2))
@@ -162,7 +171,8 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
         for inputs in (streamed, whole) if network.layers else ():
             inputs.add_points(yx, data)
         sum(windowed.update(streamed.image, streamed.take_batch()))
-    stride, graph = manifest.graph.graph_stride, None
+    stride = manifest.graph.graph_stride
+    graph = None
     if network.layers:
         cells = Cells(whole, channels, (height // stride, width // stride), stride, network.relief_px)
         graph = CellGraph.of(whole, cells, manifest.graph)

@@ -25,10 +25,16 @@ def critical_pixels(odds: np.ndarray, truth: np.ndarray) -> np.ndarray:
 @kernel
 def _flood(order: np.ndarray, truth: np.ndarray, cores: np.ndarray, areas: np.ndarray) -> np.ndarray:
     height, width = truth.shape
-    parents, sizes, owners = np.full(truth.size, -1), np.ones(truth.size, np.int64), cores.ravel().copy()
-    weights, flooded, met = np.zeros(truth.shape), np.zeros_like(areas), np.zeros((len(areas), len(areas)), np.bool_)
+    parents = np.full(truth.size, -1)
+    sizes = np.ones(truth.size, np.int64)
+    owners = cores.ravel().copy()
+    weights = np.zeros(truth.shape)
+    flooded = np.zeros_like(areas)
+    met = np.zeros((len(areas), len(areas)), np.bool_)
     for pixel in order:
-        (y, x), pool, parents[pixel] = divmod(pixel, width), pixel, pixel
+        y, x = divmod(pixel, width)
+        pool = pixel
+        parents[pixel] = pixel
         flooded[truth[y, x]] += 1
         if truth[y, x] > 0 and flooded[truth[y, x]] <= _LOWEST_PX and areas[truth[y, x]] >= LEAST_PX:
             weights[y, x] -= 2 / _LOWEST_PX
@@ -39,12 +45,15 @@ def _flood(order: np.ndarray, truth: np.ndarray, cores: np.ndarray, areas: np.nd
             while parents[other] != other:
                 parents[other] = parents[parents[other]]
                 other = parents[other]
-            one, two = owners[pool], owners[other]
+            one = owners[pool]
+            two = owners[other]
             if min(one, two) >= 0 and one != two:
                 weights[y, x] += not met[one, two]
                 met[one, two] = met[two, one] = True
             elif other != pool:
                 weights[y, x] -= min(one, two) > 0 and min(sizes[pool], sizes[other]) >= LEAST_PX
-                parents[pool], sizes[other], owners[other] = other, sizes[pool] + sizes[other], max(one, two)
+                parents[pool] = other
+                sizes[other] = sizes[pool] + sizes[other]
+                owners[other] = max(one, two)
                 pool = other
     return weights

@@ -24,8 +24,11 @@ class EdgeTask(PatchTask):
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         """Class-balanced cross-entropy; and, from a fifth of the training on, more of it on the critical pixels."""
-        odds, truths = outputs[:, 1] - outputs[:, 0], [pieces(each) for each in answers.cpu().numpy()]
-        edges, known, schedule = np.stack(list(map(borders, truths))), np.stack(truths) >= 0, self._config.training
+        odds = outputs[:, 1] - outputs[:, 0]
+        truths = [pieces(each) for each in answers.cpu().numpy()]
+        edges = np.stack(list(map(borders, truths)))
+        known = np.stack(truths) >= 0
+        schedule = self._config.training
         per_edge = 0.5 / max(edges.sum(), 1)
         pulls = [np.where(edges, per_edge, known * -0.5 / max((known & ~edges).sum(), 1))]
         if schedule.topology_weight and self._step >= schedule.steps / 5:

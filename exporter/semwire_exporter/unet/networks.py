@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from semwire.errors import InputError
 
 _VGG16 = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
@@ -39,11 +40,13 @@ class LightUNet(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int], scale: int) -> None:
         super().__init__()
-        self.scale, self.stride = scale, scale << len(widths) - 1
+        self.scale = scale
+        self.stride = scale << len(widths) - 1
         levels = [nn.Sequential(_conv(inputs, widths[0], scale, scale + 2), _conv(widths[0], widths[0]))]
         levels += [nn.Sequential(_conv(fine, coarse, 2), _conv(coarse, coarse)) for fine, coarse in pairwise(widths)]
         levels[-1].append(_conv(widths[-1], widths[-1]))
-        self.levels, self.decoder = nn.ModuleList(levels), _Decoder(widths, outputs)
+        self.levels = nn.ModuleList(levels)
+        self.decoder = _Decoder(widths, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.decoder([features := level(features) for level in self.levels])
@@ -56,7 +59,8 @@ class CoarseToFine(nn.Module):
         super().__init__()
         self.coarse = LightUNet(inputs, outputs, widths, scale)
         self.fine = nn.Sequential(_conv(inputs + outputs, 8), nn.Conv2d(8, outputs, 3, padding=1))
-        self.scale, self.stride = 1, self.coarse.stride
+        self.scale = 1
+        self.stride = self.coarse.stride
 
     def forward(self, image: Tensor) -> Tensor:
         rough = nn.functional.interpolate(self.coarse(image), scale_factor=float(self.coarse.scale), mode="bilinear")
@@ -66,12 +70,14 @@ class CoarseToFine(nn.Module):
 class Vgg16UNet(nn.Module):
     """`features` has the layout, and so the state dict's keys, of torchvision's VGG-16."""
 
-    scale, stride = 1, 16
+    scale = 1
+    stride = 16
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.adapt = nn.Identity() if inputs == 3 else nn.Conv2d(inputs, 3, 1)
-        self.features, width = nn.Sequential(), 3
+        self.features = nn.Sequential()
+        width = 3
         for level in _VGG16:
             for wider in level:
                 self.features.extend([conv := nn.Conv2d(width, wider, 3, padding=1), nn.ReLU()])
@@ -81,7 +87,8 @@ class Vgg16UNet(nn.Module):
         self.decoder = _Decoder([level[-1] for level in _VGG16], outputs)
 
     def forward(self, image: Tensor) -> Tensor:
-        features, levels = self.adapt(image), []
+        features = self.adapt(image)
+        levels = []
         for layer in self.features:
             if isinstance(layer, nn.MaxPool2d):
                 levels.append(features)

@@ -28,9 +28,11 @@ _SAMPLE_SIDE = 192
 
 class PatchTask(Task):
     def __init__(self, config: Config, folder: Path) -> None:
-        self._config, self._folder = config, folder
+        self._config = config
+        self._folder = folder
         self._start: Checkpoint | None = None
-        self._specimens, self._step = load_specimens(config, folder), 0
+        self._specimens = load_specimens(config, folder)
+        self._step = 0
         self._kept, self._held_out = split_specimens(self._specimens, config.training.held_out)
         classes, self._labels = self._read_labels(self._specimens)
         areas = sum(
@@ -42,7 +44,8 @@ class PatchTask(Task):
         self._rare = [np.argwhere(labels[::4, ::4] > 0) * 4 for labels in self._labels]
         self.facts: DataFacts = self._facts(classes)
         unet = Arrangement(config, self.facts).unet
-        self._scale, self._multiple = unet.scale, math.lcm(unet.stride, config.graph.graph_stride)
+        self._scale = unet.scale
+        self._multiple = math.lcm(unet.stride, config.graph.graph_stride)
         if config.unet.place == "before" and config.graph.graph_stride % unet.scale:
             raise InputError("bad_value", f"graph.graph_stride must be a multiple of the U-Net's scale, {unet.scale}")
 
@@ -53,11 +56,14 @@ class PatchTask(Task):
         return class_shares(labels, self._scale, len(self.facts.classes))
 
     def _facts(self, classes: tuple[str, ...]) -> DataFacts:
-        config, kept = self._config, [self._specimens[i] for i in self._kept]
+        config = self._config
+        kept = [self._specimens[i] for i in self._kept]
         grey = np.concatenate([unit_image(each.image[::5, ::5]).reshape(-1, each.image[0, 0].size) for each in kept])
-        mean, spread = grey.mean(axis=0, dtype=float), np.maximum(grey.std(axis=0, dtype=float), 1e-4)
+        mean = grey.mean(axis=0, dtype=float)
+        spread = np.maximum(grey.std(axis=0, dtype=float), 1e-4)
         if config.unet.imagenet and len(mean) == 3:
-            mean, spread = np.array(IMAGENET_MEAN), np.array(IMAGENET_STD)
+            mean = np.array(IMAGENET_MEAN)
+            spread = np.array(IMAGENET_STD)
         measured = [each for each in kept if each.channels and config.unet.place != "alone"]
         if config.unet.place != "alone" and not measured:
             raise InputError("bad_file", "none of the training data has points for the graph; use place = 'alone'")
@@ -70,7 +76,8 @@ class PatchTask(Task):
         )
         if not measured or measured[0].kind == "counts":
             return facts
-        self.facts, rng = facts, np.random.default_rng(config.seed)
+        self.facts = facts
+        rng = np.random.default_rng(config.seed)
         graphs = [self._graph(each, each.shape, np.eye(2, 3), 0.1, rng) for each in measured[:8]]
         values = np.abs(np.concatenate([graph.points for graph in graphs if graph]))
         return facts.model_copy(update={"value_scale": max(float(np.median(values)), 1e-9)})
@@ -99,7 +106,8 @@ class PatchTask(Task):
     def draw(self, step: int, rng: np.random.Generator) -> Patches:
         side = -(-self._config.training.crop_px // self._multiple) * self._multiple
         index = int(rng.choice(self._kept))
-        rare, room = self._rare[index], np.array(self._specimens[index].shape)
+        rare = self._rare[index]
+        room = np.array(self._specimens[index].shape)
         # Half of the patches lie around a pixel that is not of the first class.
         centre = rng.choice(rare) + rng.uniform(-0.4, 0.4, 2) * side if len(rare) and rng.random() < 0.5 else None
         inset = np.minimum(0.4 * side, room / 2)
@@ -114,7 +122,8 @@ class PatchTask(Task):
         return [Patches(images, [each.graphs[0] for each in drawn], answers)]
 
     def validation(self) -> list[Patches]:
-        rng, patches = np.random.default_rng(self._config.seed), []
+        rng = np.random.default_rng(self._config.seed)
+        patches = []
         for index in self._held_out:
             shape = (-(-np.minimum(self._specimens[index].shape, _VALIDATION_SIDE) // self._multiple)) * self._multiple
             patches.append(self._patch(index, (int(shape[0]), int(shape[1])), np.eye(2, 3), rng, False))
@@ -123,7 +132,8 @@ class PatchTask(Task):
     def samples(self) -> Tensor:
         if self._start:  # they are of the pictures that the U-Net was made for
             return self._start.samples
-        rng, side = np.random.default_rng(self._config.seed), _SAMPLE_SIDE
+        rng = np.random.default_rng(self._config.seed)
+        side = _SAMPLE_SIDE
         indices = self._kept[np.linspace(0, len(self._kept) - 1, 32).astype(int)]
         centres = [rng.choice(self._rare[i]) if len(self._rare[i]) else np.zeros(2) for i in indices]
         shifts = [np.c_[np.eye(2), np.maximum(centre - side / 2, 0)] for centre in centres]
@@ -132,9 +142,11 @@ class PatchTask(Task):
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         """Weighted cross-entropy, plus one minus the mean Dice overlap."""
-        logs, weights = outputs.log_softmax(dim=1), self._weights.to(outputs.device)[:, None, None]
+        logs = outputs.log_softmax(dim=1)
+        weights = self._weights.to(outputs.device)[:, None, None]
         entropy = -(logs * answers * weights).sum() / answers.sum().clamp(min=1)
-        found, axes = logs.exp() * answers.sum(dim=1, keepdim=True), (0, 2, 3)
+        found = logs.exp() * answers.sum(dim=1, keepdim=True)
+        axes = (0, 2, 3)
         dice = (2 * (found * answers).sum(axes) + 1) / ((found + answers).sum(axes) + 1)
         return len(answers) * (entropy + 1 - dice.mean())
 
@@ -150,16 +162,17 @@ class PatchTask(Task):
     def _patch(
         self, index: int, shape: tuple[int, int], transform: np.ndarray, rng: np.random.Generator, augment: bool
     ) -> Patches:
-        specimen, changes, schedule = self._specimens[index], self._config.augment, self._config.training
+        specimen = self._specimens[index]
+        changes = self._config.augment
+        schedule = self._config.training
         image = specimen.image.reshape(*specimen.shape, -1)
         gain = np.array(self.facts.image_scale) * unit_image(np.ones((1, 1), image.dtype)).item()
         bias = -np.multiply(self.facts.image_offset, self.facts.image_scale)
         if augment:
-            gain, contrast = (
-                gain * np.exp(rng.normal(0, changes.tint, len(gain))),
-                np.exp(rng.normal(0, changes.contrast)),
-            )
-            gain, bias = gain * contrast, bias * contrast + rng.normal(0, changes.brightness)
+            gain = gain * np.exp(rng.normal(0, changes.tint, len(gain)))
+            contrast = np.exp(rng.normal(0, changes.contrast))
+            gain = gain * contrast
+            bias = bias * contrast + rng.normal(0, changes.brightness)
         pixels, labels = warp(image, self._labels[index], transform, shape, gain, bias)
         graph = None
         if specimen.channels and self.facts.channels:
@@ -185,7 +198,8 @@ class PatchTask(Task):
         if specimen.kind == "values" and rng.random() < faulty:  # a sensor that gives noise, alone or on its signal
             noise = rng.normal(0, (self.facts.value_scale or 1) * 10 ** rng.uniform(0, 2.7), data.shape)
             data = (data * (rng.random() < 0.3) + noise).astype(np.float32)
-        inputs, graph = FieldInputs(shape, specimen.kind, len(specimen.channels)), self._config.graph
+        inputs = FieldInputs(shape, specimen.kind, len(specimen.channels))
+        graph = self._config.graph
         inputs.add_points(yx[inside].astype(np.int32), data)
         channels = match_channels(specimen.channels, self.facts.channels)
         cells = tuple(-(-side // graph.graph_stride) for side in shape)

@@ -47,16 +47,19 @@ class _Samples(quantization.CalibrationDataReader):
 def narrow(model: onnx.ModelProto, precision: str, samples: np.ndarray) -> tuple[onnx.ModelProto, Trade]:
     """Half of the (n, channels, h, w) `samples` set the integers' ranges, and the rest measure the cost."""
     narrowed = _as_integers(model, samples[::2]) if precision == "int8" else _as_halves(model)
-    seconds, labels = [], []
+    seconds = []
+    labels = []
     for block in map(open_block, (model, narrowed)):
         labels.append(np.concatenate([block(sample[None])[0].argmax(axis=1) for sample in samples[1::2]]))
-        image, timings = np.tile(samples[:1], (2, 2)), []
+        image = np.tile(samples[:1], (2, 2))
+        timings = []
         for _ in range(5):
             start = time.perf_counter()
             block(image)
             timings.append(time.perf_counter() - start)
         seconds.append(min(timings))
-    same, either = labels[0] == labels[1], (labels[0] > 0) | (labels[1] > 0)
+    same = labels[0] == labels[1]
+    either = (labels[0] > 0) | (labels[1] > 0)
     overlap = float(same[either].mean()) if either.any() else 1.0
     return narrowed, Trade(precision, seconds[0] / seconds[1], float(1 - same.mean()), overlap)
 
@@ -67,7 +70,8 @@ def take_bytes(model: onnx.ModelProto) -> ByteInput | None:
     That spares two passes over the image, and ONNX Runtime is far faster on a dozen channels than on three.
     """
     graph = model.graph
-    held, chain = {each.name: each for each in graph.initializer}, [graph.input[0].name]
+    held = {each.name: each for each in graph.initializer}
+    chain = [graph.input[0].name]
     nodes = []
     for kind in ("QuantizeLinear", "DequantizeLinear", "Conv"):
         users = [node for node in graph.node if chain[-1] in node.input]
@@ -75,12 +79,12 @@ def take_bytes(model: onnx.ModelProto) -> ByteInput | None:
             return None
         nodes += users
         chain.append(users[0].output[0])
-    (quantise, _, conv), given = (
-        nodes,
-        {each.name: onnx.helper.get_attribute_value(each) for each in nodes[2].attribute},
-    )
+    quantise, _, conv = nodes
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in nodes[2].attribute}
     stored = held[next(node for node in graph.node if node.output[0] == conv.input[1]).input[0]]
-    weights, (down, group), pads = onnx.numpy_helper.to_array(stored), given.get("strides", (1, 1)), given.get("pads")
+    weights = onnx.numpy_helper.to_array(stored)
+    down, group = given.get("strides", (1, 1))
+    pads = given.get("pads")
     outputs, channels, rows, columns = weights.shape
     plain = given.get("group", 1) == 1 and max(given.get("dilations", (1,))) == 1
     if not (plain and pads and group > 1 and columns <= 2 * group and pads[1] <= group):
@@ -108,7 +112,8 @@ def _as_integers(model: onnx.ModelProto, samples: np.ndarray) -> onnx.ModelProto
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            source, out = Path(folder, "float.onnx"), Path(folder, "int.onnx")
+            source = Path(folder, "float.onnx")
+            out = Path(folder, "int.onnx")
             onnx.save(model, source)
             quantization.quantize_static(
                 source,

@@ -37,14 +37,13 @@ class _Plane:
 def find_tiling(model: onnx.ModelProto, channels: int) -> dict[str, int]:
     """The `halo_px`, `stride_px` and `scale` of a network from (1, channels, h, w) to (1, classes, h, w) / scale."""
     graph = model.graph
-    (source,), (result,) = (
-        _one([i for i in graph.input if i.name not in {t.name for t in graph.initializer}]),
-        _one(graph.output),
-    )
+    (source,) = _one([i for i in graph.input if i.name not in {t.name for t in graph.initializer}])
+    (result,) = _one(graph.output)
     sides = source.type.tensor_type.shape.dim
     if len(sides) != 4 or any(side.dim_value for side in sides[2:]):
         raise _refusal("its input must be (1, channels, h, w), with h and w free; export it with dynamic axes")
-    tensors, planes = _probe(model, channels), {source.name: _Plane(1)}
+    tensors = _probe(model, channels)
+    planes = {source.name: _Plane(1)}
     for node in graph.node:
         if (inputs := [planes[name] for name in node.input if name in planes]) and node.op_type != "Shape":
             planes |= dict.fromkeys(node.output, _follow(node, inputs, tensors, planes))
@@ -89,7 +88,9 @@ def _probe(model: onnx.ModelProto, channels: int) -> dict[str, np.ndarray]:
 def _follow(
     node: onnx.NodeProto, inputs: list[_Plane], tensors: dict[str, np.ndarray], planes: dict[str, _Plane]
 ) -> _Plane:
-    kind, first, shape = node.op_type, inputs[0], tensors[node.output[0]].shape
+    kind = node.op_type
+    first = inputs[0]
+    shape = tensors[node.output[0]].shape
     given: dict[str, Any] = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     windowed = kind in ("Conv", "MaxPool", "AveragePool", "ConvTranspose")
     if not (
@@ -108,11 +109,13 @@ def _follow(
     if windowed:
         size = given.get("kernel_shape") or tensors[node.input[1]].shape[2:]
         spans = [(k - 1) * d + 1 for k, d in zip(size, given.get("dilations", (1, 1)), strict=True)]
-        steps, rim = given.get("strides", (1, 1)), []
+        steps = given.get("strides", (1, 1))
+        rim = []
         # With auto_pad, either side may get the larger half.
         automatic = given.get("auto_pad", b"NOTSET").startswith(b"SAME")
         for side, wrong in enumerate(first.rim):
-            step, overhang = steps[side % 2], spans[side % 2] - steps[side % 2]
+            step = steps[side % 2]
+            overhang = spans[side % 2] - steps[side % 2]
             before = given.get("pads", (0, 0))[side % 2]
             pad = overhang if automatic else before if (side < 2) != (kind == "ConvTranspose") else overhang - before
             rim.append(

@@ -36,9 +36,12 @@ def warp(
             x = transform[1, 0] * row + transform[1, 1] * column + transform[1, 2]
             if not (0 <= y <= height - 1 and 0 <= x <= width - 1):
                 continue
-            top, left = np.uint32(y), np.uint32(x)
-            bottom, right = np.uint32(min(top + 1, height - 1)), np.uint32(min(left + 1, width - 1))
-            down, along = y - top, x - left
+            top = np.uint32(y)
+            left = np.uint32(x)
+            bottom = np.uint32(min(top + 1, height - 1))
+            right = np.uint32(min(left + 1, width - 1))
+            down = y - top
+            along = x - left
             for c in range(channels):
                 upper = image[top, left, c] * (1 - along) + image[top, right, c] * along
                 lower = image[bottom, left, c] * (1 - along) + image[bottom, right, c] * along

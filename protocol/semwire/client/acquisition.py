@@ -64,8 +64,10 @@ def _finer_grids(shape: tuple[int, int]) -> Iterator[tuple[int, int]]:
         index = np.arange(start, min(start + 4096, 4**bits))
         y = x = np.zeros_like(index)
         for bit in range(bits):
-            low, high = index >> 2 * bit & 1, index >> 2 * bit + 1 & 1
-            y, x = y << 1 | low, x << 1 | low ^ high
+            low = index >> 2 * bit & 1
+            high = index >> 2 * bit + 1 & 1
+            y = y << 1 | low
+            x = x << 1 | low ^ high
         yx = np.stack([y, x], axis=1)
         yield from map(tuple, yx[(yx < shape).all(axis=1)].tolist())
 

@@ -46,7 +46,8 @@ class Field(Writer):
 
     def add_tile(self, origin: tuple[int, int], image: ArrayLike) -> int:
         """Send (h, w) or (h, w, c) pixels, replacing any sent there before. Returns the write's number."""
-        (top, left), image = as_pair("origin", origin), as_array("tile", image)
+        top, left = as_pair("origin", origin)
+        image = as_array("tile", image)
         checks.check_tile(self._opening, (top, left), image)
         self._check_writable()
         step = max(1, limits.PART_BYTES // image[0].nbytes)

@@ -29,7 +29,8 @@ class Strip(Writer):
         `time_s` is when the last of them was scanned, on one steady clock such as `time.perf_counter`.
         The deadline counts from then.
         """
-        line, image = as_integer("line", line), as_array("lines", image)
+        line = as_integer("line", line)
+        image = as_array("lines", image)
         checks.check_lines(self.name, self.width, line, image)
         self._check_writable()
         step = min(limits.WRITE_LINES, max(1, _PART_BYTES // image[0].nbytes))

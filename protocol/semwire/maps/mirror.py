@@ -108,7 +108,8 @@ class Mirror:
 
     def apply(self, change: Change) -> Result:
         if change.since == 0:
-            self._map, self._found = BlockMap(change.shape), change
+            self._map = BlockMap(change.shape)
+            self._found = change
         elif change.since != self.revision:
             raise ProtocolError(
                 "bad_message",

@@ -29,7 +29,8 @@ class Corrections:
                 self._unaudited_doubt[key] += doubts[key]
             return
         pixels = min(result.audited_pixels, int((counted >= 0).sum()))
-        self.audits, self._audited_pixels = self.audits + total, self._audited_pixels + pixels
+        self.audits = self.audits + total
+        self._audited_pixels = self._audited_pixels + pixels
         for said, own, count in pairs:
             for key, sign in ((said, -1), (own, 1)) if said != own else ():
                 self._pixels[key] += sign * count * pixels / total

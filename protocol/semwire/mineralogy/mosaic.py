@@ -54,9 +54,11 @@ class Mosaic:
             regions = replace(regions, label=regions.label.astype(np.int16))
         solid, background = _kinds(regions.label, result)
         mapped = (regions.label[regions.first] >= 0) & (regions.label[regions.second] >= 0)
-        first, second = regions.first[mapped], regions.second[mapped]
+        first = regions.first[mapped]
+        second = regions.second[mapped]
         touching = solid[first] & solid[second]
-        count, inside = len(regions.label), np.pad(labels >= 0, 1)
+        count = len(regions.label)
+        inside = np.pad(labels >= 0, 1)
         rim = inside[1:-1, 1:-1] & ~(inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:])
         rim_y, rim_x = np.nonzero(rim)
         open_sides = 4 - sum(inside[rim_y + 1 + dy, rim_x + 1 + dx].astype(np.int8) for dy, dx in _SIDES)
@@ -92,14 +94,16 @@ class Mosaic:
         """The grains, and each region's row among them or -1. Nothing can be added afterwards."""
         c = {name: np.concatenate(self._columns.pop(name)) for name in list(self._columns)}
         order = np.argsort(c["rim_key"])
-        keys, pairs = c["rim_key"][order], []
+        keys = c["rim_key"][order]
+        pairs = []
         for step in (1, _STRIDE):
             found = order[np.minimum(np.searchsorted(keys, c["rim_key"] + step), len(keys) - 1)]
             meets = (c["rim_key"][found] == c["rim_key"] + step) & (c["rim_field"][found] != c["rim_field"])
             pairs.append(np.stack([np.flatnonzero(meets), found[meets]]))
         seams = np.concatenate(pairs, axis=1)
         first, second = c["rim_region"][seams]
-        same, touching = c["label"][first] == c["label"][second], c["solid"][first] & c["solid"][second]
+        same = c["label"][first] == c["label"][second]
+        touching = c["solid"][first] & c["solid"][second]
         boundary, free = self._meet(c["label"], c["background"], first[~same], second[~same])
         cut = np.zeros(self._regions, bool)
         cut[c["rim_region"][c["rim_open"] > np.bincount(seams.ravel(), minlength=len(keys))]] = True
@@ -131,10 +135,12 @@ class Mosaic:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Count these pixel sides between classes; returns each region's share of them, and of those on background."""
         classes = int(label.max()) + 2
-        low, high = np.minimum(label[first], label[second]).astype(np.int64), np.maximum(label[first], label[second])
+        low = np.minimum(label[first], label[second]).astype(np.int64)
+        high = np.maximum(label[first], label[second])
         for pair, sides in zip(*np.unique(low * classes + high, return_counts=True), strict=True):
             self.contacts[divmod(int(pair), classes)] += int(sides)
-        own, other = np.concatenate([first, second]), np.concatenate([second, first])
+        own = np.concatenate([first, second])
+        other = np.concatenate([second, first])
         boundary, free = (
             np.bincount(each, minlength=len(label)).astype(np.int32) for each in (own, own[background[other]])
         )
@@ -142,10 +148,8 @@ class Mosaic:
 
     def _uncovered(self, labels: np.ndarray, origin: tuple[int, int]) -> np.ndarray:
         labels, box = labels.copy(), np.array([*origin, origin[0] + labels.shape[0], origin[1] + labels.shape[1]])
-        starts, ends = (
-            np.maximum(self._boxes[:, :2], box[:2]) - origin,
-            np.minimum(self._boxes[:, 2:], box[2:]) - origin,
-        )
+        starts = np.maximum(self._boxes[:, :2], box[:2]) - origin
+        ends = np.minimum(self._boxes[:, 2:], box[2:]) - origin
         for (top, left), (bottom, right) in zip(
             starts[(ends > starts).all(axis=1)], ends[(ends > starts).all(axis=1)], strict=True
         ):

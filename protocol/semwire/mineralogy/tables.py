@@ -34,26 +34,32 @@ class Tables:
         """`points_of` gives a field's stored points; `keep` is shown each field's counted labels and its place."""
         self.classes: dict[int, Phase] = {}
         self.notes: list[str] = []
-        self._mosaic, self._corrections = Mosaic(), Corrections()
-        self._points_of, self._densities = points_of, densities or {}
+        self._mosaic = Mosaic()
+        self._corrections = Corrections()
+        self._points_of = points_of
+        self._densities = densities or {}
         self._fields: list[tuple[str, tuple[int, ...], tuple[int, int]]] = []
         self.stages: dict[str, None] = {}
         self.parted = False
         """Whether a stage has parted touching grains of one phase."""
         self.defects: dict[str, tuple[Defect, ...]] = {}
-        origins, right, stacked, unfinished = set(), 0, 0, 0
+        origins = set()
+        right = 0
+        stacked = 0
+        unfinished = 0
         for result in results:
             origin = result.origin
             # Fields that were never given a place all lie at one origin, and are not one another's overlap.
             if origin in origins:
-                origin, stacked = (origin[0], right + _GAP_PX), stacked + 1
+                origin = (origin[0], right + _GAP_PX)
+                stacked = stacked + 1
             origins.add(result.origin)
-            right, unfinished = max(right, origin[1] + result.labels.shape[1]), unfinished + (result.state != "closed")
-            self.pixel_um, self.classes = result.pixel_um, self.classes | result.classes
-            self.stages, self.parted = (
-                self.stages | dict.fromkeys(result.stages),
-                self.parted or result.regions is not None,
-            )
+            right = max(right, origin[1] + result.labels.shape[1])
+            unfinished = unfinished + (result.state != "closed")
+            self.pixel_um = result.pixel_um
+            self.classes = self.classes | result.classes
+            self.stages = self.stages | dict.fromkeys(result.stages)
+            self.parted = self.parted or result.regions is not None
             self.defects |= {result.field: result.defects} if result.defects else {}
             self.notes += [result.error] if result.error else []
             counted = self._mosaic.add(result, origin)
@@ -68,18 +74,22 @@ class Tables:
         if not self._keys:
             raise InputError("bad_value", "no mineral has been mapped yet, so there is nothing to report")
         self._grains, self._row_of = self._mosaic.join()
-        self.notes += [f"the maps were refined by the stages {', '.join(self.stages)}"] * bool(self.stages)
+        if self.stages:
+            self.notes.append(f"the maps were refined by the stages {', '.join(self.stages)}")
         for count, text in (
             (stacked, "fields share an origin with an earlier one, and are taken as separate areas"),
             (self._mosaic.overlap, "pixels lie in two fields, and are counted once"),
             (unfinished, "fields are not closed, so these figures may change"),
         ):
-            self.notes += [f"{count} {text}"] * bool(count)
+            if count:
+                self.notes.append(f"{count} {text}")
 
     @cached_property
     def summary(self) -> dict[str, float]:
-        mapped, modal = sum(self._mosaic.pixels.values()), self.modal
-        solid, unknown = self._grains.area.sum(), modal["status"] == "unknown"
+        mapped = sum(self._mosaic.pixels.values())
+        modal = self.modal
+        solid = self._grains.area.sum()
+        unknown = modal["status"] == "unknown"
         return {
             "fields": len(self._fields),
             "mapped_mm2": mapped * self.pixel_um**2 / 1e6,
@@ -130,8 +140,10 @@ class Tables:
 
     @cached_property
     def particles(self) -> Table:
-        grains, (particle, label, area) = self._grains, self._contents
-        total, last = np.bincount(particle, area), np.lexsort((area, particle))
+        grains = self._grains
+        particle, label, area = self._contents
+        total = np.bincount(particle, area)
+        last = np.lexsort((area, particle))
         main = last[np.append(np.diff(particle[last]) > 0, True)]
         return {
             "particle": np.arange(len(total)),
@@ -159,7 +171,8 @@ class Tables:
         diameters = self._diameter(self._grains.area)
         steps = np.arange(np.floor(2 * np.log2(diameters.min())), np.ceil(2 * np.log2(diameters.max())) + 1)
         sieves = 2 ** (steps / 2)
-        sieve, table = np.minimum(np.searchsorted(sieves, diameters), len(sieves) - 1), {"diameter_um": sieves}
+        sieve = np.minimum(np.searchsorted(sieves, diameters), len(sieves) - 1)
+        table = {"diameter_um": sieves}
         for key in self._keys:
             passing = np.bincount(sieve, self._grains.area * (self._grains.label == key), len(sieves)).cumsum()
             table[self._heading(key)] = _percent(passing, passing[-1])
@@ -167,9 +180,11 @@ class Tables:
 
     @cached_property
     def liberation(self) -> Table:
-        grains, (particle, label, area) = self._grains, self._contents
+        grains = self._grains
+        particle, label, area = self._contents
         grade = area / np.bincount(particle, area)[particle]
-        table, above = self._by_phase(), np.inf
+        table = self._by_phase()
+        above = np.inf
         for name, least in GRADES.items():
             table[name] = _percent(
                 self._sum(label, area * ((grade >= least) & (grade < above))), self._sum(label, area)
@@ -201,7 +216,8 @@ class Tables:
 
     def grain_spectra(self, grains: Iterable[int]) -> dict[int, np.ndarray]:
         """The summed counts of each of these grains that holds a point. This reads all the run's input."""
-        wanted, spectra = np.fromiter(grains, int), dict[int, np.ndarray]()
+        wanted = np.fromiter(grains, int)
+        spectra = dict[int, np.ndarray]()
         for rows, counts in self.grain_points():
             for grain in np.intersect1d(rows, wanted).tolist():
                 spectra[grain] = spectra.get(grain, 0) + counts[rows == grain].sum(axis=0, dtype=float)

@@ -23,7 +23,8 @@ def _check_positive(what: str, value: float) -> None:
 
 def check_channels(channels: Channels) -> None:
     if isinstance(channels, EnergyAxis):
-        count, limit = channels.count, limits.POINT_CHANNELS
+        count = channels.count
+        limit = limits.POINT_CHANNELS
         if not (0 < channels.step_kev < 1 and abs(channels.offset_kev) < 100):
             raise InputError(
                 "bad_value",
@@ -31,7 +32,8 @@ def check_channels(channels: Channels) -> None:
                 "both are in keV, and the step lies between 0 and 1 (10 eV is 0.01)",
             )
     else:
-        count, limit = len(channels), limits.NAMED_CHANNELS
+        count = len(channels)
+        limit = limits.NAMED_CHANNELS
         for name in channels:
             check_name("channel", name)
         if len({name.strip().casefold() for name in channels}) < count:

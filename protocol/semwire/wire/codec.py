@@ -105,7 +105,8 @@ def _arrays(frame: bytes, offset: int, described: Any) -> dict[str, np.ndarray]:
     for name, dtype_name, shape in _reader(tuple[tuple[str, str, tuple[int, ...]], ...])(described):
         if dtype_name not in DTYPES or len(shape) > 3 or min(shape, default=-1) < 0:
             raise ValueError(f"array {name} is {dtype_name} {shape}; use 1 to 3 axes of {', '.join(DTYPES)}")
-        dtype, count = DTYPES[dtype_name], math.prod(shape)
+        dtype = DTYPES[dtype_name]
+        count = math.prod(shape)
         offset += -offset % 8
         if offset + count * dtype.itemsize > len(frame):
             raise ValueError(f"array {name} of {dtype_name} {shape} runs past the end of the frame")

@@ -30,7 +30,8 @@ def adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray
     for n, point in enumerate(points):
         for rank in range(held.phases.shape[1] * scanned[n]):
             if held.phases[point, rank] != heard.phases[n, rank] or held.chances[point, rank] != heard.chances[n, rank]:
-                held.phases[point, rank], held.chances[point, rank] = heard.phases[n, rank], heard.chances[n, rank]
+                held.phases[point, rank] = heard.phases[n, rank]
+                held.chances[point, rank] = heard.chances[n, rank]
                 changed[n] = True
     return points[changed]
 
@@ -38,11 +39,13 @@ def adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray
 @kernel
 def winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's label and its probability."""
-    labels, confidence = np.full(phases.shape[1], -1, np.int16), np.zeros(phases.shape[1], np.float32)
+    labels = np.full(phases.shape[1], -1, np.int16)
+    confidence = np.zeros(phases.shape[1], np.float32)
     for seat in range(CANDIDATES):
         for n in range(len(labels)):
             if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
-                labels[n], confidence[n] = ids[phases[seat, n]], chances[seat, n]
+                labels[n] = ids[phases[seat, n]]
+                confidence[n] = chances[seat, n]
     return labels, confidence
 
 
@@ -64,12 +67,16 @@ def mark_swayed(
     hear dissent only from far down their lists. The next sweep votes there again. The lists of the graph's
     border serve all pixels beyond it.
     """
-    (height, width), (flags, order, size), (labels, confidence) = scanned.shape, dirty, votes
+    height, width = scanned.shape
+    flags, order, size = dirty
+    labels, confidence = votes
     believed, chances = beliefs
     for home in homes:
         y, x = divmod(home, width)
-        top, bottom = y + offset[0] if y else 0, y + offset[0] + 1 if y < height - 1 else height
-        left, right = x + offset[1] if x else 0, x + offset[1] + 1 if x < width - 1 else width
+        top = y + offset[0] if y else 0
+        bottom = y + offset[0] + 1 if y < height - 1 else height
+        left = x + offset[1] if x else 0
+        right = x + offset[1] + 1 if x < width - 1 else width
         for row in range(max(top, 0), min(bottom, height)):
             for column in range(max(left, 0), min(right, width)):
                 pixel = row * width + column

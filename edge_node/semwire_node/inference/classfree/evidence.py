@@ -17,7 +17,9 @@ from semwire_node.inference.classfree.greys import CANDIDATES, GreyTable
 from semwire_node.inference.greyscale import GreyImage
 
 TOP = 3
-EDGE_INPUTS, CANDIDATE_INPUTS, CONTEXT_INPUTS = 12, 10, 6
+EDGE_INPUTS = 12
+CANDIDATE_INPUTS = 10
+CONTEXT_INPUTS = 6
 _PATH_STEPS = 10
 _USUAL_NATS = 6.0
 _SAME_GREY = 2.0
@@ -52,15 +54,18 @@ def beliefs_of(posterior: np.ndarray) -> Beliefs:
 
 @kernel
 def _top(posterior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    phases, chances = np.zeros((len(posterior), TOP), np.int16), np.zeros((len(posterior), TOP), np.float32)
+    phases = np.zeros((len(posterior), TOP), np.int16)
+    chances = np.zeros((len(posterior), TOP), np.float32)
     for n in range(len(posterior)):
         for phase in range(posterior.shape[1]):
             rank = TOP
             while rank > 0 and posterior[n, phase] > chances[n, rank - 1]:
                 rank -= 1
                 if rank < TOP - 1:
-                    phases[n, rank + 1], chances[n, rank + 1] = phases[n, rank], chances[n, rank]
-                phases[n, rank], chances[n, rank] = phase, posterior[n, phase]
+                    phases[n, rank + 1] = phases[n, rank]
+                    chances[n, rank + 1] = chances[n, rank]
+                phases[n, rank] = phase
+                chances[n, rank] = posterior[n, phase]
     return phases, chances
 
 
@@ -81,62 +86,96 @@ def gather(
     nearest: np.ndarray,
     yx: np.ndarray,
     offset: tuple[int, int],
-    picture: GreyImage,
+    planes: GreyImage,
     spread: float,
     table: GreyTable,
     beliefs: Beliefs,
     pooled: bool,
 ) -> tuple[np.ndarray, ...]:
     """The fields of an `Evidence`; `pooled` tells the network whether `beliefs` already hold its verdict."""
-    scanned, grey, smooth, bins = picture
+    scanned, grey, smooth, bins = planes
     by_grey, likeliest, facts, coherence = table
     believed, chances = beliefs
-    (height, width), k, count = grey.shape, nearest.shape[1], len(pixels)
+    height, width = grey.shape
+    k = nearest.shape[1]
+    count = len(pixels)
     edges = np.zeros((k, count, EDGE_INPUTS), np.float32)
     backing = np.zeros((CANDIDATES, k, count), np.float32)
     candidates = np.zeros((CANDIDATES, count, CANDIDATE_INPUTS), np.float32)
     context = np.empty((count, CONTEXT_INPUTS), np.float32)
     phases = np.full((CANDIDATES, count), -1, np.int16)
     ends = np.zeros((k, count), np.int32)
-    votes, seat = np.zeros(len(facts), np.float32), np.full(len(facts), -1, np.int64)
-    voted, points, firsts = np.empty(k * TOP, np.int64), np.empty(k, np.uint64), np.empty(k, np.int64)
-    away, down, right = np.empty(k, np.float32), np.empty(k, np.float32), np.empty(k, np.float32)
-    flat, zero, one = smooth.ravel(), np.float32(0), np.float32(1)
-    rough, seen, bins_flat, squashed = grey.ravel(), scanned.ravel(), bins.reshape(-1, 2), np.zeros(6 * k, np.float32)
+    votes = np.zeros(len(facts), np.float32)
+    seat = np.full(len(facts), -1, np.int64)
+    voted = np.empty(k * TOP, np.int64)
+    points = np.empty(k, np.uint64)
+    firsts = np.empty(k, np.int64)
+    away = np.empty(k, np.float32)
+    down = np.empty(k, np.float32)
+    right = np.empty(k, np.float32)
+    flat = smooth.ravel()
+    zero = np.float32(0)
+    one = np.float32(1)
+    rough = grey.ravel()
+    seen = scanned.ravel()
+    bins_flat = bins.reshape(-1, 2)
+    squashed = np.zeros(6 * k, np.float32)
     measures = squashed.reshape(6, k)
     for n in range(count):
         pixel = pixels[n]
         y = np.int64(np.uint32(pixel) // np.uint32(width))
         x = pixel - y * width
         home = np.uint64(min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1))
-        here, linked, ballots = flat[pixel], 0, 0
+        here = flat[pixel]
+        linked = 0
+        ballots = 0
         while linked < k and nearest[home, linked] >= 0:
-            slot, point = np.uint64(linked), np.uint64(nearest[home, linked])
+            slot = np.uint64(linked)
+            point = np.uint64(nearest[home, linked])
             linked += 1
-            py, px = min(max(yx[point, 0] + offset[0], 0), height - 1), min(max(yx[point, 1] + offset[1], 0), width - 1)
+            py = min(max(yx[point, 0] + offset[0], 0), height - 1)
+            px = min(max(yx[point, 1] + offset[1], 0), width - 1)
             end = np.uint64(py * width + px)
-            dy, dx, there = np.float32(py - y), np.float32(px - x), flat[end]
+            dy = np.float32(py - y)
+            dx = np.float32(px - x)
+            there = flat[end]
             away[slot] = np.sqrt(dy * dy + dx * dx)
-            down[slot], right[slot] = dy / max(away[slot], one), dx / max(away[slot], one)
-            points[slot], firsts[slot], ends[slot, n] = point, believed[point, 0], end
+            down[slot] = dy / max(away[slot], one)
+            right[slot] = dx / max(away[slot], one)
+            points[slot] = point
+            firsts[slot] = believed[point, 0]
+            ends[slot, n] = end
             # Along the line to the point: the largest step, where it is, and the extremes.
             steps = min(max(abs(py - y), abs(px - x), 1), _PATH_STEPS)
             per_step = np.float32(65536) / np.float32(steps)
-            step_y, step_x = np.int64(dy * per_step), np.int64(dx * per_step)
-            at_y, at_x = (y << 16) + 32768, (x << 16) + 32768
-            last, low, high, largest, where = here, here, here, zero, 0
+            step_y = np.int64(dy * per_step)
+            step_x = np.int64(dx * per_step)
+            at_y = (y << 16) + 32768
+            at_x = (x << 16) + 32768
+            last = here
+            low = here
+            high = here
+            largest = zero
+            where = 0
             for step in range(steps):
-                at_y, at_x = at_y + step_y, at_x + step_x
+                at_y = at_y + step_y
+                at_x = at_x + step_x
                 value = flat[np.uint64((at_y >> 16) * width + (at_x >> 16))]
                 where = step if abs(value - last) > largest else where
-                largest, low, high, last = max(largest, abs(value - last)), min(low, value), max(high, value), value
+                largest = max(largest, abs(value - last))
+                low = min(low, value)
+                high = max(high, value)
+                last = value
             shadow = zero  # how squarely a nearer point of another phase stands in the way
             for other in range(slot):
                 facing = down[slot] * down[other] + right[slot] * right[other]
                 shadow = max(shadow, facing * np.float32(firsts[other] != firsts[slot]))
-            measures[0, slot], measures[1, slot] = away[slot], abs(grey[y, x] - rough[end])
-            measures[2, slot], measures[3, slot] = abs(here - there), largest
-            measures[4, slot], measures[5, slot] = min(here, there) - low, high - max(here, there)
+            measures[0, slot] = away[slot]
+            measures[1, slot] = abs(grey[y, x] - rough[end])
+            measures[2, slot] = abs(here - there)
+            measures[3, slot] = largest
+            measures[4, slot] = min(here, there) - low
+            measures[5, slot] = high - max(here, there)
             edges[slot, n, 0] = one
             edges[slot, n, 7] = (np.float32(where) + np.float32(0.5)) / np.float32(steps)
             edges[slot, n, 8] = shadow
@@ -163,13 +202,16 @@ def gather(
                 phase = voted[ballot]
                 if seat[phase] < 0 and (best < 0 or votes[phase] > votes[best]):
                     best = phase
-            seat[best], phases[seated, n] = seated, best
+            seat[best] = seated
+            phases[seated, n] = best
             seated += 1
-        raw_bin, smooth_bin = bins[y, x, 0], bins[y, x, 1]
+        raw_bin = bins[y, x, 0]
+        smooth_bin = bins[y, x, 1]
         for rank in range(CANDIDATES):
             phase = likeliest[smooth_bin, rank]
             if seated < CANDIDATES and phase >= 0 and seat[phase] < 0:
-                seat[phase], phases[seated, n] = seated, phase
+                seat[phase] = seated
+                phases[seated, n] = phase
                 seated += 1
         for edge in range(linked):
             for rank in range(TOP):
@@ -193,7 +235,10 @@ def gather(
             seat[phase] = -1
         for ballot in range(ballots):
             votes[voted[ballot]] = 0
-        context[n, 0], context[n, 1] = squash(away[0] if linked else 0), squash(typical)
-        context[n, 2], context[n, 3], context[n, 4] = coherence, squash(spread) - 1, pooled
+        context[n, 0] = squash(away[0] if linked else 0)
+        context[n, 1] = squash(typical)
+        context[n, 2] = coherence
+        context[n, 3] = squash(spread) - 1
+        context[n, 4] = pooled
         context[n, 5] = by_grey[1, smooth_bin, max(likeliest[smooth_bin, 0], 0), 1]
     return edges, backing, candidates, context, phases, ends

@@ -53,7 +53,8 @@ def fit_phases(
 
 def view_of(fit: Fit, points: SortedPoints, registry: PhaseRegistry) -> Generator[int, None, PhaseView]:
     """Every point judged by its own counts, under the run's corrections."""
-    found, ids = fit.found, fit.ids
+    found = fit.found
+    ids = fit.ids
     divisions = registry.corrections.divisions
     if divisions:
         sample = tempered(points.read(evenly(points.order, _DIVIDING_POINTS)))

@@ -73,16 +73,17 @@ def _densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
 
 
 def estimate_offset(
-    picture: GreyImage, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
+    planes: GreyImage, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
 ) -> Generator[int, None, tuple[int, int]]:
     """The shift of the points at which grey best predicts phase, if that clearly beats `presumed`."""
-    keep = picture.scanned[positions(yx, presumed, picture.scanned.shape)]
-    yx, labels = yx[keep], np.unique(labels[keep], return_inverse=True)[1]
+    keep = planes.scanned[positions(yx, presumed, planes.scanned.shape)]
+    yx = yx[keep]
+    labels = np.unique(labels[keep], return_inverse=True)[1]
     if len(yx) < 150:
         return presumed
 
     def bins_at(offset: tuple[int, int]) -> np.ndarray:
-        return picture.bins[(*positions(yx, offset, picture.scanned.shape), 1)]
+        return planes.bins[(*positions(yx, offset, planes.scanned.shape), 1)]
 
     cuts = np.quantile(bins_at(presumed), np.arange(1, _OFFSET_BINS) / _OFFSET_BINS)
     coarse = np.searchsorted(cuts, np.arange(BINS))

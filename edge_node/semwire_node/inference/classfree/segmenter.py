@@ -194,7 +194,9 @@ class ClassFreeSegmenter:
             yield (top * width + np.flatnonzero(scanned & (is_on == on_lattice))).astype(np.int32)
 
     def _update_dirty(self, batch: Batch) -> Work:
-        view, image, graph = self._view, self._image, self.graph
+        view = self._view
+        image = self._image
+        graph = self.graph
         assert view is not None and image is not None
         for window in batch.windows:
             yield from image.load(self._inputs.image, window)
@@ -245,7 +247,9 @@ class ClassFreeSegmenter:
 
     def _chances(self, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
         """The (CANDIDATES, n) phases of these image pixels, and the network's chances for them."""
-        view, image, graph = self._view, self._image, self.graph
+        view = self._view
+        image = self._image
+        graph = self.graph
         assert view is not None and image is not None
         seen = graph.nearest.points, graph.yx, view.offset, image.planes, image.scale.spread, view.table
         evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
@@ -257,7 +261,8 @@ class ClassFreeSegmenter:
 
     def _pool(self, points: np.ndarray) -> np.ndarray:
         """Let points hear the points around them; returns those whose belief changed."""
-        view, shape = self._view, self.graph.shape
+        view = self._view
+        shape = self.graph.shape
         assert view is not None
         rows, columns = positions(self.graph.yx[points], view.offset, shape)
         heard = pooled_beliefs(*self._chances(rows * shape[1] + columns, False))
@@ -267,5 +272,6 @@ class ClassFreeSegmenter:
         assert self._view is not None
         if len(pixels):
             labels, confidence = winners(*self._chances(pixels, True), np.array(self._view.ids))
-            self._votes.labels[pixels], self._votes.confidence[pixels] = labels, confidence
+            self._votes.labels[pixels] = labels
+            self._votes.confidence[pixels] = confidence
             self._patches.append(Patch(pixels, labels, confidence))

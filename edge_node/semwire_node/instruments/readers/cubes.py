@@ -21,7 +21,9 @@ class Cube:
     """
 
     def __init__(self, source: Any, shape: tuple[int, int]) -> None:
-        self._source, self.shape, self._channels = source, shape, source.shape[-1]
+        self._source = source
+        self.shape = shape
+        self._channels = source.shape[-1]
         self._band_rows = max(1, _BAND_VALUES // (shape[1] * self._channels))
         self._bands: dict[int, sparse.csr_array] = {}
 
@@ -73,7 +75,8 @@ def cube_specimen(
         image = None
     if image is None:
         image = cube.totals()
-        notes += ["there is no image of the mapped area; total counts stand in for it"] * (cube.shape != (1, 1))
+        if cube.shape != (1, 1):
+            notes.append("there is no image of the mapped area; total counts stand in for it")
     elif image.shape[:2] != cube.shape:
         notes.append(f"the image was resampled from {image.shape[0]} x {image.shape[1]} to the spectra's grid")
         resized = resize_local_mean(image, cube.shape, preserve_range=True, channel_axis=2 if image.ndim == 3 else None)

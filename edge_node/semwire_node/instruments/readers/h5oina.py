@@ -17,8 +17,9 @@ def read_h5oina(path: Path) -> Specimen:
     detectors = sorted(name for name in site if name.startswith("EDS"))
     if not detectors:
         raise ValueError(f"it holds {', '.join(site)} but no EDS data")
-    notes = [f"of {len(detectors)} detectors, {detectors[0]} is read"] * (len(detectors) > 1)
-    header, data = site[detectors[0]]["Header"], site[detectors[0]]["Data"]
+    notes = [f"of {len(detectors)} detectors, {detectors[0]} is read"] if len(detectors) > 1 else []
+    header = site[detectors[0]]["Header"]
+    data = site[detectors[0]]["Data"]
     shape = _shape(header)
     channels: Channels
     if "Spectrum" in data:
@@ -28,7 +29,8 @@ def read_h5oina(path: Path) -> Specimen:
         )
     elif "Window Integral" in data:
         # Rates times live time are counts. Pixels outside an irregular area are NaN.
-        windows, live_s = data["Window Integral"], np.ravel(data["Live Time"])
+        windows = data["Window Integral"]
+        live_s = np.ravel(data["Live Time"])
         channels = tuple(element_in(name) or name for name in windows)
         channels = channels if len(set(channels)) == len(channels) else tuple(windows)
         source = np.stack(

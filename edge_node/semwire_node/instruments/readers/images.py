@@ -25,7 +25,10 @@ def read_pixels(path: Path) -> np.ndarray:
 
 
 def read_image(path: Path) -> Specimen:
-    pixels, pixel_um, beam_kv, rows = read_pixels(path), 0.0, None, None
+    pixels = read_pixels(path)
+    pixel_um = 0.0
+    beam_kv = None
+    rows = None
     header = path.with_name(f"{path.stem}-{path.suffix[1:]}.hdr")  # Tescan's, beside a PNG
     tescan = header.read_bytes() if header.exists() else b""
     if path.suffix.lower() != ".png":
@@ -34,17 +37,20 @@ def read_image(path: Path) -> Specimen:
             tescan = tags.valueof(_TESCAN_TAG, tescan)
             if zeiss := file.sem_metadata:
                 _, size, unit = zeiss.get("ap_image_pixel_size") or zeiss["ap_pixel_size"]
-                pixel_um, beam_kv = size * UM_PER_UNIT[unit], zeiss.get("ap_actualkv", (0, None))[1]
+                pixel_um = size * UM_PER_UNIT[unit]
+                beam_kv = zeiss.get("ap_actualkv", (0, None))[1]
             elif fei := file.fei_metadata:
-                pixel_um, rows = fei["Scan"]["PixelWidth"] * 1e6, fei["Image"]["ResolutionY"]
+                pixel_um = fei["Scan"]["PixelWidth"] * 1e6
+                rows = fei["Image"]["ResolutionY"]
                 beam_kv = fei.get("Beam", {}).get("HV", 0) / 1000 or None
             elif unit := (file.imagej_metadata or {}).get("unit"):
                 pixel_um = UM_PER_UNIT.get(unit.replace("\\u00B5", "µ"), 0.0) / file.pages.first.resolution[0]
     if keys := dict(re.findall(rb"\b(PixelSizeX|ImageStripSize|HV)=([-+.\deE]+)", tescan)):
-        pixel_um, beam_kv = float(keys.get(b"PixelSizeX", 0)) * 1e6, float(keys.get(b"HV", 0)) / 1000 or None
+        pixel_um = float(keys.get(b"PixelSizeX", 0)) * 1e6
+        beam_kv = float(keys.get(b"HV", 0)) / 1000 or None
         rows = len(pixels) - int(keys.get(b"ImageStripSize", 0))
     rows = rows or _strip_top(pixels)
-    notes = (f"an info strip of {len(pixels) - rows} rows was cut off",) * (rows < len(pixels))
+    notes = (f"an info strip of {len(pixels) - rows} rows was cut off",) if rows < len(pixels) else ()
     return Specimen(path.stem, wire_image(pixels[:rows]), pixel_um=pixel_um, beam_kv=beam_kv, notes=notes)
 
 

@@ -149,7 +149,9 @@ def _formulas(path: Path) -> list[Entry]:
     table = read_table(
         path, lambda found: "formula" in found and not found.isdisjoint(_NAME_HEADINGS), "name and formula"
     )
-    name, formula, density = table.column(*_NAME_HEADINGS), table.column("formula"), table.column("density")
+    name = table.column(*_NAME_HEADINGS)
+    formula = table.column("formula")
+    density = table.column("density")
     group = table.column("group")
     assert name is not None and formula is not None
     densities = (

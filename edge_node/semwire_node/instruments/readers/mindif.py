@@ -19,7 +19,8 @@ def read_mindif(folder: Path) -> Specimen:
     view_um, width, height = (
         float(measurement.findtext(f"{{*}}{key}", "")) for key in ("ViewField", "ImageWidth", "ImageHeight")
     )
-    pixel_um, shape = view_um / width, np.array([height, width], int)
+    pixel_um = view_um / width
+    shape = np.array([height, width], int)
     listed = {entry.attrib["name"]: entry.attrib for entry in fields.iterfind(".//{*}Field")}
     present = [
         path for path in sorted((folder / "fields").iterdir()) if path.name in listed and (path / "bse.png").exists()
@@ -34,7 +35,9 @@ def read_mindif(folder: Path) -> Specimen:
         raise ValueError(
             f"its fields span {whole[0]} x {whole[1]} pixels, over the limit of {_MOST_PIXELS}; move some away"
         )
-    image, ids, mask = np.zeros(whole, np.uint16), np.zeros(whole, np.int32), np.zeros(whole, bool)
+    image = np.zeros(whole, np.uint16)
+    ids = np.zeros(whole, np.int32)
+    mask = np.zeros(whole, bool)
     for path, (top, left) in zip(present, corners, strict=True):
         window = np.s_[top : top + shape[0], left : left + shape[1]]
         image[window], ids[window], mask[window] = (
@@ -44,5 +47,5 @@ def read_mindif(folder: Path) -> Specimen:
     known = [key for key in np.unique(ids[mask]).tolist() if not names.get(key, "[").startswith("[")]
     labels = np.where(mask & np.isin(ids, known), np.searchsorted(known, ids), -1)
     arrays = {"image": image, "labels": labels, "classes": np.array([names[key] for key in known]), "mask": mask}
-    notes = [f"{len(present)} of the {len(listed)} listed fields are there"] * (len(present) < len(listed))
+    notes = [f"{len(present)} of the {len(listed)} listed fields are there"] if len(present) < len(listed) else []
     return from_arrays(folder.resolve().name, arrays | {"pixel_um": np.array(pixel_um)}, notes)

@@ -28,7 +28,8 @@ def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> S
     for key, axes in (("image", (2, 3)), ("cube", (3,)), ("labels", (2,)), ("mask", (2,))):
         if key in arrays and (arrays[key].ndim not in axes or arrays[key].shape[:2] != image.shape[:2]):
             raise ValueError(f"{key} has shape {arrays[key].shape}, which does not fit an image of {image.shape}")
-    labels, classes = arrays.get("labels"), tuple(map(str, arrays.get("classes", ())))
+    labels = arrays.get("labels")
+    classes = tuple(map(str, arrays.get("classes", ())))
     if labels is not None:
         if labels.dtype.kind not in "iu" or not -1 <= labels.min() <= labels.max() < len(classes):
             raise ValueError(f"labels must be integers from -1 to {len(classes) - 1}, one for each of classes")
@@ -39,7 +40,8 @@ def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> S
         measure: Measure = Cube(arrays["cube"], image.shape[:2])
     else:
         assert labels is not None
-        channels, beam_kv = eds.axis, eds.beam_kv
+        channels = eds.axis
+        beam_kv = eds.beam_kv
         measure = _simulate(labels, classes, arrays.get("mask"), eds, notes)
     pixel_um = float(arrays.get("pixel_um", 0.0))
     return Specimen(name, wire_image(image), channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes))

@@ -77,7 +77,8 @@ def read_labelled(folder: Path, classes: Mapping[str, Sequence[int]] | None) -> 
     for file in files:
         if not (mask_file := mask_of.get(file.stem.casefold())):
             raise InputError("bad_file", f"{file} has no mask of the same name in {masks}")
-        image, mask = read_picture(file), read_picture(mask_file, indexed=True)
+        image = read_picture(file)
+        mask = read_picture(mask_file, indexed=True)
         if mask.ndim == 3 and (mask == mask[..., :1]).all():
             mask = mask[..., 0]
         if mask.shape != image.shape[:2] or mask.dtype.kind == "f":

@@ -40,13 +40,10 @@ class Table:
 
     def numbers(self, column: int, *, blank: float | None = None, may_be_thousands: bool = True) -> np.ndarray:
         """A column as floats; an empty cell is `blank`, or an error if that is None."""
-        cells, name = (
-            [
-                re.sub(r"(?<=\d)[ '’](?=\d{3})", "", normalize("NFKC", row[column])).replace("−", "-")
-                for row in self.rows
-            ],
-            self.header[column],
-        )
+        cells = [
+            re.sub(r"(?<=\d)[ '’](?=\d{3})", "", normalize("NFKC", row[column])).replace("−", "-") for row in self.rows
+        ]
+        name = self.header[column]
         marked = [row for row, cell in enumerate(cells) if "," in cell or "." in cell]
         # 1,250 is either of two numbers, unless another cell of the column shows what the mark means.
         for mark in ",." if may_be_thousands else "":

@@ -49,7 +49,8 @@ def _read_emsa(module: Any, path: Path) -> list[Signal]:
 
 
 def read_vendor(path: Path) -> Specimen:
-    signals, notes = read_signals(path), []
+    signals = read_signals(path)
+    notes = []
     if path.suffix.lower() == ".pts":  # JEOL keeps a view's image in a file of its own
         beside = sorted(path.parent.glob("*.[iI][mM][gG]"))
         signals += [
@@ -68,7 +69,8 @@ def read_vendor(path: Path) -> Specimen:
     signal = (maps or singles or spectral)[0]
     if len(spectral) > 1:
         notes.append(f"the file holds {len(spectral)} maps and spectra; this is {title(signal)!r}")
-    data, axis = signal["data"], signal["axes"][-1]
+    data = signal["data"]
+    axis = signal["axes"][-1]
     kind = signal["metadata"].get("Signal", {}).get("signal_type") or "EDS"
     if "EDS" not in kind.upper() or "loss" in str(axis["units"]).lower() or "scale" not in axis:
         raise ValueError(f"it holds {'EELS' if 'EDS' in kind.upper() else kind} data, not X-ray spectra")

@@ -35,7 +35,8 @@ def read_element_maps(folder: Path) -> Specimen:
     for file in sorted(folder.iterdir()):
         suffix = file.suffix.lower()
         if suffix in (".img", ".map"):
-            name, found = vendor.title(vendor.read_signals(file)[0]), vendor.read_vendor(file)
+            name = vendor.title(vendor.read_signals(file)[0])
+            found = vendor.read_vendor(file)
         elif suffix in (*images.SUFFIXES, ".csv", ".txt", ".tsv") and (
             _IMAGE.search(file.stem) or element_in(file.stem)
         ):

@@ -8,7 +8,8 @@ from pydantic import PositiveFloat
 from semwire.errors import InputError
 from semwire_node.settings import Settings
 
-_TRIALS, _SAMPLES = 400, 3000
+_TRIALS = 400
+_SAMPLES = 3000
 _ON_PLANE_PX = 0.7
 # By chance, up to a tenth of a swapped or unrectified pair matches; of a good one, about four fifths.
 _LEAST_MATCHED = 0.12
@@ -25,7 +26,8 @@ def fit_plane(
     y: np.ndarray, x: np.ndarray, disparity: np.ndarray, shape: tuple[int, ...]
 ) -> tuple[float, float, float]:
     """The ground's disparity as a * y + b * x + c: the plane with most of the lower half on it, and least under."""
-    rng, lower = np.random.default_rng(0), np.flatnonzero((y >= shape[0] / 2) & (disparity >= 1))
+    rng = np.random.default_rng(0)
+    lower = np.flatnonzero((y >= shape[0] / 2) & (disparity >= 1))
     if (share := 2 * len(lower) / (shape[0] * shape[1])) < _LEAST_MATCHED:
         raise InputError(
             "bad_value",
@@ -33,7 +35,8 @@ def fit_plane(
             "rectified, that left and right are not swapped, and that the range of disparities is large enough",
         )
     chosen = rng.choice(lower, _SAMPLES)
-    places, values = np.c_[y[chosen], x[chosen], np.ones(_SAMPLES)], disparity[chosen]
+    places = np.c_[y[chosen], x[chosen], np.ones(_SAMPLES)]
+    values = disparity[chosen]
     triples = rng.integers(_SAMPLES, size=(_TRIALS, 3))
     planes = (np.linalg.pinv(places[triples]) @ values[triples][..., None])[..., 0]
     above = values - planes @ places.T
@@ -72,7 +75,8 @@ class Ground:
 
     def place(self, y: np.ndarray, x: np.ndarray, disparity: np.ndarray) -> np.ndarray:
         """(3, n): how far ahead and to the right of the camera's foot these pixels lie, and how high."""
-        (centre_y, centre_x), size = self.camera.centre_px, self.camera.baseline_m / disparity
+        centre_y, centre_x = self.camera.centre_px
+        size = self.camera.baseline_m / disparity
         ahead, right, down = self.axes @ np.stack(
             [(y - centre_y) * size, (x - centre_x) * size, self.camera.focal_px * size]
         )

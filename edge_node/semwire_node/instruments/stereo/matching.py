@@ -57,8 +57,12 @@ def _median(disparity: np.ndarray) -> np.ndarray:
     """Of five along each column, then of five along each row."""
     for _ in range(2):
         padded = np.pad(disparity, ((2, 2), (0, 0)), "edge")
-        a, b, c, d = padded[:-4], padded[1:-3], padded[3:-1], padded[4:]
-        one, other = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
+        a = padded[:-4]
+        b = padded[1:-3]
+        c = padded[3:-1]
+        d = padded[4:]
+        one = np.maximum(np.minimum(a, b), np.minimum(c, d))
+        other = np.minimum(np.maximum(a, b), np.maximum(c, d))
         disparity = np.minimum(np.maximum(disparity, np.minimum(one, other)), np.maximum(one, other)).T
     return disparity
 
@@ -77,22 +81,32 @@ def _choose(
     best: np.ndarray, valleys: np.ndarray, odds: np.ndarray, farthest: np.ndarray, nearest: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """After the best, the likeliest of the valleys and the two sides of a nearby edge that differ from those chosen."""
-    disparities, weights = np.zeros(valleys.shape, np.float32), np.zeros(valleys.shape, np.float32)
+    disparities = np.zeros(valleys.shape, np.float32)
+    weights = np.zeros(valleys.shape, np.float32)
     count = len(valleys)
-    values, chances = np.empty(count + 2, np.float32), np.empty(count + 2, np.float32)
+    values = np.empty(count + 2, np.float32)
+    chances = np.empty(count + 2, np.float32)
     for y in range(best.shape[0]):
         for x in range(best.shape[1]):
             for n in range(count):
-                values[n], chances[n] = valleys[n, y, x], odds[n, y, x]
-            values[count], values[count + 1] = farthest[y, x], nearest[y, x]
+                values[n] = valleys[n, y, x]
+                chances[n] = odds[n, y, x]
+            values[count] = farthest[y, x]
+            values[count + 1] = nearest[y, x]
             chances[count], chances[count + 1] = _EDGE_ODDS
-            value, chance, total = best[y, x], np.float32(1), np.float32(0)
+            value = best[y, x]
+            chance = np.float32(1)
+            total = np.float32(0)
             for rank in range(count):
-                disparities[rank, y, x], weights[rank, y, x], total = value, chance, total + chance
-                chosen, chance = value, np.float32(0)
+                disparities[rank, y, x] = value
+                weights[rank, y, x] = chance
+                total = total + chance
+                chosen = value
+                chance = np.float32(0)
                 for n in range(count + 2):
                     chances[n] *= abs(values[n] - chosen) > 1
-                    value, chance = values[n] if chances[n] > chance else value, max(chance, chances[n])
+                    value = values[n] if chances[n] > chance else value
+                    chance = max(chance, chances[n])
                 chance *= chance >= _LEAST_ODDS
             for rank in range(count):
                 weights[rank, y, x] /= total
@@ -109,16 +123,24 @@ def _agreed(disparity: np.ndarray, from_right: np.ndarray) -> np.ndarray:
 def _drop_specks(valid: np.ndarray, disparity: np.ndarray) -> np.ndarray:
     """Less the patches of under 100 pixels whose disparity joins on to nothing around them."""
     height, width = valid.shape
-    kept, waiting, patch = valid.copy(), valid.copy(), np.empty((valid.size, 2), np.int32)
+    kept = valid.copy()
+    waiting = valid.copy()
+    patch = np.empty((valid.size, 2), np.int32)
     for start in range(valid.size):
-        patch[0], found, done = divmod(start, width), int(waiting[start // width, start % width]), 0
+        patch[0] = divmod(start, width)
+        found = int(waiting[start // width, start % width])
+        done = 0
         waiting[start // width, start % width] = False
         while done < found:
-            y, x, done = patch[done, 0], patch[done, 1], done + 1
+            y = patch[done, 0]
+            x = patch[done, 1]
+            done = done + 1
             for row, column in ((y - 1, x + 0), (y + 1, x + 0), (y + 0, x - 1), (y + 0, x + 1)):
                 inside = 0 <= row < height and 0 <= column < width
                 if inside and waiting[row, column] and abs(disparity[row, column] - disparity[y, x]) <= 1:
-                    patch[found, 0], patch[found, 1], waiting[row, column] = row, column, False
+                    patch[found, 0] = row
+                    patch[found, 1] = column
+                    waiting[row, column] = False
                     found += 1
         for n in range(found if found < 100 else 0):
             kept[patch[n, 0], patch[n, 1]] = False
@@ -127,7 +149,8 @@ def _drop_specks(valid: np.ndarray, disparity: np.ndarray) -> np.ndarray:
 
 def fill_from_behind(disparity: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Each invalid pixel takes the smaller of the nearest valid disparities to its left and right."""
-    width, padded = valid.shape[1], np.pad(disparity, ((0, 0), (0, 1)), constant_values=np.inf)
+    width = valid.shape[1]
+    padded = np.pad(disparity, ((0, 0), (0, 1)), constant_values=np.inf)
     before = np.maximum.accumulate(np.where(valid, np.arange(width), -1), axis=1)
     after = np.minimum.accumulate(np.where(valid, np.arange(width), width)[:, ::-1], axis=1)[:, ::-1]
     filled = np.minimum(*(np.take_along_axis(padded, side, axis=1) for side in (before, after)))

@@ -57,14 +57,18 @@ class Occupancy:
         weights = weights * (disparities > 0.9 * level - 1)
         weights /= np.maximum(weights.sum(axis=0), 1e-9)
         index = np.flatnonzero((weights > 0) & (disparities >= _LEAST_DISPARITY))
-        pixels, disparity, weight = index % (height * width), disparities.ravel()[index], weights.ravel()[index]
+        pixels = index % (height * width)
+        disparity = disparities.ravel()[index]
+        weight = weights.ravel()[index]
         places = ground.place(pixels // width, pixels % width, disparity)
         # The foot of a near object may lie under the image's edge.
         grid = 2 * height // _CELL_PX + 1, width // _CELL_PX + 1
         row, column = np.floor(ground.foot_px(places[0], places[1]) / _CELL_PX)
         kept = (places[2] > 2 * ground.height_error_m(disparity)) & (places[2] < most_height_m)
         kept &= (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
-        cells, weight, places = (row[kept] * grid[1] + column[kept]).astype(int), weight[kept], places[:, kept]
+        cells = (row[kept] * grid[1] + column[kept]).astype(int)
+        weight = weight[kept]
+        places = places[:, kept]
 
         def added(values: np.ndarray) -> np.ndarray:
             return ndimage.gaussian_filter(np.bincount(cells, values, grid[0] * grid[1]).reshape(grid).astype(float), 1)
@@ -89,7 +93,8 @@ class Occupancy:
 
         A pixel goes to its candidate with the most support, so a ghost of a repeated pattern loses its pixels.
         """
-        owner, support = footprints.ravel()[self.cells], self.weights * self.heights_m.ravel()[self.cells]
+        owner = footprints.ravel()[self.cells]
+        support = self.weights * self.heights_m.ravel()[self.cells]
         order = np.flatnonzero((owner > 0) & (self.weights >= 0.1))
         order = order[np.argsort(support[order])]
         winner = np.full(self.shape, -1)
@@ -99,7 +104,8 @@ class Occupancy:
         largest = np.zeros(footprints.max() + 1)
         np.maximum.at(largest, pieces.label, pieces.area)
         solid = (pieces.area >= largest[pieces.label] / 4) & (largest[pieces.label] >= least_px)
-        masks, rows = (pieces.label * solid)[pieces.numbers], []
+        masks = (pieces.label * solid)[pieces.numbers]
+        rows = []
         for number, box in enumerate(ndimage.find_objects(masks), 1):
             if box:
                 own = winner[box][masks[box] == number]
@@ -114,10 +120,8 @@ class Occupancy:
                     "confidence": self.weights[own].mean(), "height_mm": top,
                 })  # fmt: skip
         rows.sort(key=lambda row: row["y_mm"])
-        table, ids = (
-            np.array([[row[name] for name in COLUMNS] for row in rows]).reshape(-1, len(COLUMNS)),
-            np.zeros(len(largest), np.int32),
-        )
+        table = np.array([[row[name] for name in COLUMNS] for row in rows]).reshape(-1, len(COLUMNS))
+        ids = np.zeros(len(largest), np.int32)
         ids[table[:, 0].astype(int)] = np.arange(1, len(rows) + 1)
         table[:, 0] = np.arange(1, len(rows) + 1)
         return ids[masks], table

@@ -74,7 +74,8 @@ def _read_pair(path: Path, right: Path | None, known: dict[str, Any]) -> Pair:
             ) from None
     if any(image.ndim not in (2, 3) or not image.size or not np.isfinite(image).all() for image in images):
         raise InputError("bad_file", f"the images of {path} must be (h, w) or (h, w, c), of finite numbers")
-    (height, width), other = images[0].shape[:2], images[1].shape[:2]
+    height, width = images[0].shape[:2]
+    other = images[1].shape[:2]
     if (height, width) != other:
         raise InputError(
             "bad_shape",

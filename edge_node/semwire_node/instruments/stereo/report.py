@@ -36,11 +36,13 @@ def object_table(objects: Mapping[str, Sequence[semwire.Defect]]) -> Table:
 @plain_text
 def save_shot(path: Path, shot: Shot, result: semwire.Result) -> None:
     assert result.regions is not None
-    (height, width), best = result.regions.shape, shot.matches.disparities[0]
+    height, width = result.regions.shape
+    best = shot.matches.disparities[0]
     figure = Figure((15, min(13, 1.2 + 20.5 * height / width)), dpi=100, layout="constrained")
     axes = figure.subplot_mosaic([["objects", "plan"], ["disparity", "plan"]], width_ratios=(2.4, 1))
     colors = colormaps["tab10"](np.arange(len(result.defects) + 1) % 10)
-    colors[:, 3], colors[0, 3] = 0.55, 0
+    colors[:, 3] = 0.55
+    colors[0, 3] = 0
     axes["objects"].imshow(grey(shot.pair.left), cmap="gray", vmin=0)
     axes["objects"].imshow(colors[result.regions], interpolation="nearest")
     axes["objects"].set_title(f"{shot.pair.name}: {len(result.defects)} objects")
@@ -50,7 +52,9 @@ def save_shot(path: Path, shot: Shot, result: semwire.Result) -> None:
     axes["disparity"].set_title("Best disparity in pixels; pale where it is not confident")
     figure.colorbar(shown, ax=axes["disparity"], pad=0.01)
     for each in result.defects:
-        (top, left, bottom, right), ahead, aside = each.box, each.y_mm / 1000, each.x_mm / 1000
+        top, left, bottom, right = each.box
+        ahead = each.y_mm / 1000
+        aside = each.x_mm / 1000
         label = {
             "color": "white",
             "fontsize": 8,
