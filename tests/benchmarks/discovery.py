@@ -64,12 +64,14 @@ def separable_classes(specimen):
 
 
 def found_classes(specimen, result, yx):
-    """Those of which half the pixels lie in phases that are mostly of that class."""
-    labels = in_label_frame(result.labels, result.offset)
+    """Those of which half the points lie in phases that are mostly of that class."""
+    labels = in_label_frame(result.labels, result.offset)[tuple(yx.T)]
     names = class_names(specimen, result, yx)
     found = set()
     for name in set(names.values()) & set(specimen.classes):
-        is_true = np.isin(specimen.labels, [index for index, each in enumerate(specimen.classes) if each == name])
+        is_true = np.isin(
+            specimen.labels[tuple(yx.T)], [index for index, each in enumerate(specimen.classes) if each == name]
+        )
         if np.isin(labels[is_true], [key for key in names if names[key] == name]).mean() >= 0.5:
             found.add(name)
     return found

@@ -28,6 +28,7 @@ SHAPE = (32, 48)
 WOOD = simulate_timber(0, (512, 96)).image[:, : SHAPE[1]]
 ROCK = simulate(2, SHAPE)
 RUNS, FIELDS = ("r", "s"), ("A", "B", "C")
+CORRECTIONS = (m.SplitPhase, m.TeachPhase, m.UnteachPhase)
 ON_CLOSE = ({"type": "split"},)
 STAGES = ((), ({"type": "split", "lifetime": 0.5},), ({"type": "objects"},))
 
@@ -54,6 +55,7 @@ class ModelRun:
     start: m.StartRun
     targets: dict = field(default_factory=dict)
     names: dict = field(default_factory=dict)
+    is_taught: bool = False
 
 
 class Model:
@@ -91,6 +93,8 @@ class Model:
                 del self.runs[write.run]
             case m.RenamePhase():
                 run.names[write.phase] = write.name
+            case m.TeachPhase() | m.UnteachPhase():
+                run.is_taught = isinstance(write, m.TeachPhase)
             case m.OpenField() | m.OpenStrip():
                 run.targets[write.field] = ModelTarget(write)
             case m.DiscardField():
@@ -135,7 +139,8 @@ class Machine:
         target = self.model.runs[run].targets.get(name) if run in self.model.runs else None
         kinds = [m.StartRun, m.DeleteRun, m.RenamePhase, m.MergePhases, m.SetWeight, m.OpenField, m.OpenStrip]
         kinds += [m.DiscardField, m.CloseField, m.Refine, m.AddTile, m.AddPoints, m.SetMask, m.AddLines, m.AddProfiles]
-        odds = np.array([1, 0.4, 1, 0.5, 0.5, 1, 1, 0.8, 2, 2, 1, 1, 1, 1, 1])
+        kinds += CORRECTIONS
+        odds = np.array([1, 0.4, 1, 0.5, 0.5, 1, 1, 0.8, 2, 2, 1, 1, 1, 1, 1, 1.5, 1.5, 1.5])
         if run not in self.model.runs:
             odds[0] = 30
         elif target is None:
@@ -162,6 +167,9 @@ class Machine:
         return {
             m.RenamePhase: (int(rng.integers(2)), self.choose(["Mine", "Yours", None])),
             m.MergePhases: (1, self.choose([0, None, None])),
+            m.SplitPhase: (int(rng.integers(6)), bool(rng.random() < 0.4)),
+            m.TeachPhase: ("Taught", data.sum(axis=0, dtype=float), len(yx)),
+            m.UnteachPhase: ("Taught",),
             m.SetWeight: (0, float(rng.integers(5))),
             m.OpenField: (SHAPE,),
             m.OpenStrip: (SHAPE[1], 0, None, False, (0, 0), 16, 1e9, None),
@@ -220,6 +228,8 @@ class Machine:
                 self.identities[write.run if isinstance(write, m.StartRun) else (write.run, write.field)].append(
                     reply.identity
                 )
+        elif isinstance(write, CORRECTIONS) and not expected:
+            assert reply.code in ("unknown_phase", "bad_value", "model_mismatch"), (write, reply)
         else:
             # The model knows neither the limits nor the phases.
             assert reply.code in ((expected,) if expected else ("too_large", "unknown_phase", "model_mismatch")), (
@@ -302,7 +312,10 @@ class Machine:
             for target in run.targets.values():
                 (self.compare_strip if target.is_strip else self.compare_field)(run, target)
             for phase in self.ask(m.GetPhases(1, name)).classes:
-                assert phase.name == run.names[phase.id] if run.names.get(phase.id) else phase.status != "named"
+                if run.names.get(phase.id):
+                    assert phase.name == run.names[phase.id]
+                else:
+                    assert phase.status != "named" or (phase.name.startswith("Taught") and run.is_taught)
 
     def calm(self, run, target, query):
         """What a worker that is left in peace makes of this target's input."""

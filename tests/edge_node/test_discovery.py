@@ -86,6 +86,17 @@ def test_a_matrix_that_varies_widely_is_one_phase(default_bundle):
     assert np.bincount(in_matrix).max() > 0.97 * len(in_matrix)
 
 
+def test_two_minerals_that_are_interleaved_in_every_proportion_stay_two(default_bundle):
+    layers = textures.smooth_noise(GRAINS.shape, 5, np.random.default_rng(1))
+    steps = np.clip(5 + 9 * layers, 0, 10).round().astype(int)
+    blends = [
+        f"{step / 10 + 1e-3:.3f}KMg1.4Fe1.4AlSi3O12·{1.001 - step / 10:.3f}Mg2.5Fe2.3Al2.4Si2.8O18"
+        for step in range(11)
+    ]
+    result, _ = mapped(default_bundle, painted(np.where(GRAINS % 2, steps, 11), (*blends, "SiO2")), 0.2)
+    assert {phase.group for phase in result.classes.values()} >= {"Mica", "Chlorite"}
+
+
 def test_blends_at_edges_are_no_phases_but_a_grain_of_four_pixels_is_one(default_bundle):
     labels = GRAINS % 3
     labels[80:82, 80:82] = 3

@@ -11,7 +11,11 @@ WRITES = {kind.__name__ for kind in m.REQUESTS if issubclass(kind, m.Write)}
 
 
 @pytest.mark.parametrize(
-    ("model", "absent"), [("timber", ()), ("class-free", ("OpenStrip", "AddLines", "AddProfiles"))]
+    ("model", "absent"),
+    [
+        ("timber", ("SplitPhase", "TeachPhase", "UnteachPhase")),
+        ("class-free", ("OpenStrip", "AddLines", "AddProfiles")),
+    ],
 )
 def test_the_worker_always_equals_what_it_acknowledged(model, absent, tmp_path):
     bundle = Bundle(model)

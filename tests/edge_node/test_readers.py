@@ -210,7 +210,7 @@ def test_libraries_from_spectra_and_formulas(tmp_path):
     assert (
         "taken at 15 kV" in library.check(spectrum.channels, 25.0)[0] and library.check(spectrum.channels, 15.0) == ()
     )
-    (tmp_path / "minerals.csv").write_text('name,formula\nOlivine,"(Mg,Fe)2SiO4"\n')
+    (tmp_path / "minerals.csv").write_text('name,formula\nOlivine,"(Mg,Fe2SiO4"\n')
     with pytest.raises(InputError, match="line 2: cannot read the formula"):
         read_library([tmp_path / "minerals.csv"])
 

@@ -137,6 +137,15 @@ def test_bad_corrections_are_refused_and_change_nothing(worker, endpoint):
         sem.start_run(trained, ROCK, "no splitting").split(0)
 
 
+def test_a_field_s_stages_run_again_after_a_correction(worker):
+    run = sem.start_run(worker, ROCK, "stages")
+    garnet = measured(run, "A", ROCK).labels[ROCK.labels == 0][0]
+    run.field("A").refine(["split"])
+    part = run.split(garnet)
+    result = run.field("A").result()
+    assert result.stages == ("split",) and part in result.labels
+
+
 def test_remapping_leaves_the_room_to_open_fields(tmp_path):
     (tmp_path / "few.toml").write_text("[limits]\nopen_fields = 1\n")
     with spawn_worker(f"--config={tmp_path / 'few.toml'}") as spawned, semwire.connect(spawned.endpoint) as worker:

@@ -99,7 +99,7 @@ def test_picking_renaming_merging_and_the_report(browser, serve):
             HOSTILE, Keys.ENTER
         ).perform()
         wait(browser, lambda: HOSTILE in text(browser, "legend"))
-        Select(browser.find_element("id", "into")).select_by_visible_text("Si-O (Quartz?)")
+        Select(browser.find_element("id", "into")).select_by_visible_text("Quartz")
         browser.find_element("id", "merge").click()
         wait(browser, lambda: HOSTILE not in text(browser, "legend"))
         assert len(field.result().classes) == len(before.classes) - 1

@@ -28,7 +28,6 @@ class ClassTable:
         self._weights: dict[int, float] = weights
         self._links: dict[int, int] = {}
         """The merges; and from classes that share a name, to the first of them."""
-        self._namesakes: set[int] = set()
         self._shown: dict[int, tuple[Phase, Phase]] = {}
         """The model's phase and the users' view of it. Every revision asks for these, and they seldom change."""
         self._followed: dict[int, Phase] = {}
@@ -38,15 +37,12 @@ class ClassTable:
         return self._names, self._merges, self._weights
 
     def rename(self, key: int, name: str | None) -> None:
-        """The classes that are shown as this one for their name's sake follow it."""
         self._check(key)
-        if name is not None:
+        if name is None:
+            self._names.pop(key, None)
+        else:
             check_name("phase", name)
-        for each in (key, *(other for other in self._namesakes if self._links[other] == key)):
-            if name is None:
-                self._names.pop(each, None)
-            else:
-                self._names[each] = name
+            self._names[key] = name
         self._relink()
 
     def merge(self, key: int, into: int | None) -> None:
@@ -108,16 +104,18 @@ class ClassTable:
         return np.array([*map(self.shown_as, range(len(self._model.classes))), -1], np.int16)
 
     def _relink(self) -> None:
-        """Of classes with one name, the first stands for all. A name that a user gave comes before any other."""
+        """Of classes with one name, the first stands for all. One that a user has named comes before any other."""
         self._links = dict(self._merges)
-        first_named: dict[str, int] = {}
-        for key in sorted(
-            self._model.classes.keys() - self._merges.keys(), key=lambda key: (key not in self._names, key)
-        ):
-            first = first_named.setdefault(self._names.get(key, self._model.classes[key].name).casefold(), key)
+        by_model_name: dict[str, int] = {}
+        by_shown_name: dict[str, int] = {}
+        classes = self._model.classes
+        for key in sorted(classes.keys() - self._merges.keys(), key=lambda key: (key not in self._names, key)):
+            model_name = classes[key].name.casefold()
+            first = by_model_name.setdefault(model_name, key)
+            if first == key or key in self._names:
+                first = by_shown_name.setdefault(self._names.get(key, model_name).casefold(), key)
             if first != key:
                 self._links[key] = first
-        self._namesakes = self._links.keys() - self._merges.keys()
         self._followed = dict(self._model.classes)
         self._shown.clear()
         self.edition += 1

@@ -150,8 +150,7 @@ class FieldLife:
             revision = record.revision + _REVISIONS_AHEAD
             record = replace(record, revision=revision, whole_revision=revision, shown=self._stored)
             if self.live.is_shown:
-                stages = record.stages if record.is_refining else ()
-                record = replace(record, stages=stages, overlay=None, classes_digest=None, links=None)
+                record = replace(record, stages=record.lasting_stages, overlay=None, classes_digest=None, links=None)
         return DurableState(vars(record), record.revision, self.parts.unsaved, {})
 
     def _show_live_map(self, live: LiveField) -> None:
@@ -162,8 +161,7 @@ class FieldLife:
             whole=is_first,
             shown=live.paint(self.publisher.next_revision),
             audit=live.audit() or record.audit,
-            # What stages have made of an open field lasts only until its map changes.
-            stages=record.stages if record.is_refining else (),
+            stages=record.lasting_stages,
             overlay=None,
         )
 

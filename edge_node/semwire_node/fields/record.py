@@ -106,6 +106,11 @@ class FieldRecord:
         return bool(self.stages) and self.current_overlay is None
 
     @property
+    def lasting_stages(self) -> tuple[dict[str, Any], ...]:
+        """Those that are run on the next map. What stages have made of an open field goes with its map."""
+        return self.stages if self.is_refining or self.state is FieldState.REBUILDING else ()
+
+    @property
     def class_ids(self) -> tuple[int, ...]:
         return self.shown.class_ids + (self.overlay.class_ids if self.overlay else ())
 

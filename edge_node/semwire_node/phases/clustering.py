@@ -58,13 +58,7 @@ def halve(counts: np.ndarray, weights: np.ndarray) -> Generator[int, None, tuple
     side = (residuals @ direction > 0)[:, None]
     posterior = np.hstack([side, ~side]).astype(np.float32)
     yield 5 * len(counts) + 1000
-    return (yield from refine_halves(counts, weights, posterior, 6))
-
-
-def refine_halves(
-    counts: np.ndarray, weights: np.ndarray, posterior: np.ndarray, steps: int
-) -> Generator[int, None, tuple[Mixture, float]]:
-    for _ in range(steps):
+    for _ in range(6):
         halves = Mixture.of(counts, posterior * weights)
         posterior, likelihood = halves.posterior(counts)
         yield 2 * len(counts) + 400
@@ -75,10 +69,10 @@ def _halve_if_worth_it(counts: np.ndarray, weights: np.ndarray, least: float) ->
     if len(counts) < max(2, 2 * least):
         return None
     halves, gain = yield from halve(counts, weights)
-    return halves if is_worth_it(halves, gain) and halves.sizes.min() > least else None
+    return halves if _is_worth_it(halves, gain) and halves.sizes.min() > least else None
 
 
-def is_worth_it(halves: Mixture, gain: float) -> bool:
+def _is_worth_it(halves: Mixture, gain: float) -> bool:
     minor, major = halves.sums[np.argsort(halves.sizes)]
     by_chance = 1.1 * freedom(shares(minor + major) * minor.sum()) + 5
     apart = distance(minor, shares(major), major.sum())[0]

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.phases.clustering import MAX_PHASES, cluster, halve, is_worth_it, refine_halves
-from semwire_node.phases.counting import SAME, SIGMAS, Mixture, distance, shares, tempered
+from semwire_node.phases.clustering import MAX_PHASES, cluster
+from semwire_node.phases.counting import SAME, SIGMAS, Mixture, distance, shares
 from semwire_node.phases.folding import BLEND, FEW, Folded, as_blend, fold
 from semwire_node.phases.found import Found
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.lookalikes import part_by_looks
 from semwire_node.phases.pooling import Points, Pools, evenly, pool
+from semwire_node.phases.unpooling import part_by_points
 
 _SAMPLE = 3000
 _MOST_OUTLIERS = 400
@@ -33,10 +34,6 @@ _FEW_POINTS = 10
 _TYPICAL_COUNTS = 300
 _SCARCE = 2
 _NEAR_ITS_PARENT = 0.06
-_LARGE_POOL = 6
-# In nats a count. Single points cannot show less.
-_UNPOOLED_APART = 0.08
-_UNPOOLED_STEPS = 20
 
 
 class Discovered(NamedTuple):
@@ -181,30 +178,17 @@ def _part_lookalikes(discovery: _Discovery, sizes: np.ndarray) -> Generator[int,
 
 
 def _part_unpooled(found: Found, pools: Pools, pool_phases: np.ndarray) -> Generator[int, None, Found]:
-    """Small grains of one grey share their pools, and only single points can tell them apart."""
-    for phase in range(found.phase_count):
-        own = np.flatnonzero(pool_phases == phase)
-        if len(own) < 2 or pools.sizes[own].mean() < _LARGE_POOL:
-            continue
-        # The pools hold more or less of each, which gives the direction.
-        pooled = pools.read(evenly(own, _SAMPLE // _LARGE_POOL))
-        halves, _ = yield from halve(pooled, np.ones((len(pooled), 1), np.float32))
-        counts = tempered(pools.points.read(evenly(pools.members(own)[0], _SAMPLE)))
-        start = Mixture(halves.sums, np.ones(2)).posterior(counts)[0]
-        halves, gain = yield from refine_halves(counts, np.ones((len(counts), 1), np.float32), start, _UNPOOLED_STEPS)
-        apart = distance(halves.sums[0], shares(halves.sums[1]), halves.sums[1].sum())[0]
-        if not is_worth_it(halves, gain) or apart < _UNPOOLED_APART or halves.sizes.min() < _LARGE_POOL:
-            continue
-        phases = found.phases()
-        others = phases.take(np.arange(found.phase_count) != phase)
-        halves = halves.take(np.argsort(-halves.sizes, kind="stable"))
-        # A half that is another phase, or a blend with one, only came in at the pools' edges.
-        if not any(_is_explained(halves.take([row]), others.join(halves.take([1 - row]))) for row in range(2)):
+    phases = found.phases()
+    for phase in range(len(phases.sizes)):
+        others = phases.take(np.arange(len(phases.sizes)) != phase)
+        halves = yield from part_by_points(pools, np.flatnonzero(pool_phases == phase), others)
+        if halves and not any(_is_blend(halves.take([row]), others.join(halves.take([1 - row]))) for row in range(2)):
             found = found.halved(phase, _as_many_counts(halves, phases.sums[phase]))
     return found
 
 
-def _is_explained(phase: Mixture, others: Mixture) -> bool:
+def _is_blend(phase: Mixture, others: Mixture) -> bool:
+    """However plentiful it is."""
     return as_blend(phase.sums[0], phase.sizes[0], Mixture(others.sums, np.full(len(others.sizes), 1e9))) is not None
 
 

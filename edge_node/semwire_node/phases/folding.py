@@ -30,9 +30,9 @@ FEW = 0.2
 _HANDFUL = 6
 _GRADED = 0.05
 _WIDELY_GRADED = 0.2
-_HALVES_RATIO = 4
-_FAR_OUT = 0.6
-_FEWEST_IN_A_HALF = 100
+# How far past a cluster, as a share of the way to the other; and how many of its spectra must lie there.
+_BEYOND = 0.3
+_SHARE_BEYOND = 0.07
 _GRADED_ROWS = 12
 # Densities between two clusters, against that at the thinner one.
 _GAP = 0.55
@@ -235,15 +235,14 @@ class _Folding:
             return self._density_between(index, other) > _GAP
         if apart > _WIDELY_GRADED:
             return False
-        # Further apart, a scarce mineral may sit on a plentiful one's blends. So only the two halves of one hump are
-        # joined, or a hump and a tail that has its like on the other side.
-        sizes = self.phases.sizes[[index, other]]
-        are_halves = sizes.min() > max(sizes.max() / _HALVES_RATIO, _FEWEST_IN_A_HALF)
-        return self._density_between(index, other) > _NO_DIP and (are_halves or self._is_tail(index, other))
-
-    def _is_tail(self, index: int, other: int) -> bool:
+        # Further apart, two minerals may be linked by their blends. Those lie only between them, where one material
+        # that varies reaches beyond its clusters too.
+        if self._density_between(index, other) < _NO_DIP:
+            return False
         places = places_along(*self._both(index, other))[0]
-        return (places < -_FAR_OUT).sum() > (places > _FAR_OUT).sum() / _HALVES_RATIO
+        beyond_other = (places < -_BEYOND).sum() / max((places < 0.5).sum(), 1)
+        beyond_own = (places > 1 + _BEYOND).sum() / max((places > 0.5).sum(), 1)
+        return min(beyond_other, beyond_own) > _SHARE_BEYOND
 
     def _density_between(self, index: int, other: int) -> float:
         if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:

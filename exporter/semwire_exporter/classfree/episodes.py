@@ -100,11 +100,11 @@ def make_episode(
     yx = _positions(planes, rng).astype(np.int32)
     graph = JointGraph(shape, settings)
     sum(graph.extend(yx))
-    posterior, truth = _measure(labels, yx, draw_shares, rng)
+    posterior, doses, truth = _measure(labels, yx, draw_shares, rng)
     raw = beliefs_of(posterior)
     around = graph.nearest.points[yx[:, 0] * shape[1] + yx[:, 1]]
     around = np.where(around < 0, np.arange(len(yx))[:, None], around)
-    raw = Beliefs(*in_company(raw, around, planes.smooth[yx[:, 0], yx[:, 1]], scale.spread))
+    raw = Beliefs(*in_company(raw, doses, around, planes.smooth[yx[:, 0], yx[:, 1]], scale.spread))
     judged = raw.phases[:, 0].copy()
     table = grey_table(planes.bins[yx[:, 0], yx[:, 1]], judged, judged[around[:, 1]], posterior.shape[1])
     return Episode(planes, scale.spread, graph, table, raw, truth.ravel())
@@ -131,8 +131,8 @@ def _positions(planes: GreyImage, rng: np.random.Generator) -> np.ndarray:
 
 def _measure(
     labels: np.ndarray, yx: np.ndarray, draw_shares: DrawShares, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's phase probabilities from its counts, and the labels in the same numbering."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each point's phase probabilities from its counts, its dose, and the labels in the same numbering."""
     present, truth = np.unique(labels, return_inverse=True)
     count = len(present)
     spectra = draw_shares(count, rng)
@@ -141,7 +141,7 @@ def _measure(
     sizes = np.bincount(truth[yx[:, 0], yx[:, 1]], minlength=count)
     found = (sizes > 0) & ((sizes >= 4) | (sizes == sizes.max()) | (rng.random(count) < 0.7))
     posterior = special.softmax(np.where(found, counts @ np.log(spectra).T + np.log(sizes + 1), -np.inf), axis=1)
-    return posterior, np.where(labels < 0, -1, truth)
+    return posterior, counts.sum(axis=1), np.where(labels < 0, -1, truth)
 
 
 class Episodes(Task):

@@ -11,6 +11,8 @@ _STRANGER = 0.25
 _LEAST_SHARE = 0.1
 # With a second choice under this chance, no company changes a point's mind.
 _HOPELESS = 1e-3
+# A point that is in doubt with more counts than this is a blend, and its company would only thin out small grains.
+_WEAK_COUNTS = 70
 _ROUNDS = 3
 _OTHER_GREY_WEIGHT = 0.15
 _LOCAL_POWER = 1.3
@@ -24,7 +26,7 @@ def message(chance: float, share: float) -> float:
 
 
 def in_company(
-    beliefs: tuple[np.ndarray, np.ndarray], around: np.ndarray, greys: np.ndarray, spread: float
+    beliefs: tuple[np.ndarray, np.ndarray], doses: np.ndarray, around: np.ndarray, greys: np.ndarray, spread: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same beliefs, but with how common each phase is nearby in place of how common it is in the field.
 
@@ -33,7 +35,7 @@ def in_company(
     phases, own = beliefs
     shares = np.bincount(phases.ravel(), own.ravel()) / len(phases) + 1e-9
     around = np.ascontiguousarray(around, np.int32)
-    doubtful = np.flatnonzero(own[:, 1] > _HOPELESS)
+    doubtful = np.flatnonzero((own[:, 1] > _HOPELESS) & (doses < _WEAK_COUNTS))
     chances = own
     for _ in range(_ROUNDS):
         chances = _lean(doubtful, phases, own, chances, shares, around, greys, grey_tolerance(spread))

@@ -102,6 +102,7 @@ class PhaseView:
         self.pooled = _no_beliefs()
         """After messages from the points around it."""
         self.table: GreyTable
+        self._doses = np.zeros(0, np.float32)
         self.spectra = self.found.phases()
 
     def add_phase(self, key: int, founder: Mixture) -> None:
@@ -114,6 +115,8 @@ class PhaseView:
         rows = int(points.max()) + 1
         self.raw = Beliefs(grown(self.raw.phases, rows), grown(self.raw.chances, rows))
         self.pooled = Beliefs(grown(self.pooled.phases, rows), grown(self.pooled.chances, rows))
+        self._doses = grown(self._doses, rows)
+        self._doses[points] = counts.sum(axis=1)
         posterior = self.found.posterior(counts)
         for division in self.grey_divisions:
             greys = image.scale.median + image.scale.noise * image.smooth_at(yx[points], self.offset)
@@ -126,7 +129,7 @@ class PhaseView:
         """Once every point has been judged by its counts."""
         beliefs = self.raw.phases[points.order], self.raw.chances[points.order]
         greys = points.image.smooth_at(points.yx[points.order], self.offset)
-        beliefs = in_company(beliefs, points.around_ranks, greys, points.image.scale.spread)
+        beliefs = in_company(beliefs, self._doses[points.order], points.around_ranks, greys, points.image.scale.spread)
         for held in (self.raw, self.pooled):
             held.phases[points.order], held.chances[points.order] = beliefs
 

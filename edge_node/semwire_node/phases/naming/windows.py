@@ -20,6 +20,7 @@ from semwire_node.phases.naming.entries import Listed, MeasuredEntries, as_range
 
 _MOSTLY_CARBON = 0.6
 _CLOSEST = 12
+_COMMON = 3
 # A user's entry is this much likelier than a rock-forming mineral, and wins with this chance.
 _ENTRY_COMMONNESS = 2
 _ENTRY_CHANCE = 0.5
@@ -177,6 +178,7 @@ class WindowNamer:
         verdict = most_exact(
             [match for match, listed in zip(matches, is_listed, strict=True) if not listed], shipped_chances
         )
+        verdict = _no_rarer_than_its_group(verdict)
         entry, closest_entries = self._measured.closest(reading.counts)
         if not entry:
             by_entry: dict[Entry | None, float] = {}
@@ -217,3 +219,13 @@ class WindowNamer:
         return Match(
             mineral, 0.0, np.average(compositions, axis=0, weights=chances + 1e-30), may_be_named(mineral, analysis)
         )
+
+
+def _no_rarer_than_its_group(verdict: Verdict) -> Verdict:
+    """One window's sensitivity can turn a common mineral into a scarce relative, and no other phase need show that."""
+    if verdict.is_group or not verdict.groups:
+        return verdict
+    own = verdict.members[0][0].mineral
+    commonest = max(each.commonness for each in nameable() if each.groups == own.groups)
+    is_doubtful = own.commonness < min(commonest, _COMMON)
+    return verdict._replace(name=own.groups[-1], is_group=True) if is_doubtful else verdict
