@@ -9,8 +9,8 @@ from semwire_node.inference.model import MODELS
 from semwire_node.strips.warmup import warm_up_strips
 
 _SIDE = 32
-# Counts are stored in the smallest type that holds them, and each type is compiled apart.
-_DOSES = ((np.s_[:58], 5), (np.s_[57:59], 1 << 10), (np.s_[59:], 1 << 17))
+# Counts are stored in the smallest type that holds them, and each type is compiled apart. Weak spectra are pooled.
+_DOSES = ((np.s_[:58], 0.05), (np.s_[57:59], 1 << 10), (np.s_[59:], 1 << 17))
 
 
 def warm_up(bundle: Bundle) -> None:

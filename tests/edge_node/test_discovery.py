@@ -138,6 +138,15 @@ def test_windows_of_unknown_sensitivity_give_minerals_or_their_groups(default_bu
         assert all(composition_of(mineral(truth).formula)[NUMBER[symbol]] for symbol in phase.elements)
 
 
+def test_a_dark_mineral_with_short_dwells_is_no_background(default_bundle):
+    rock = in_windows(("Quartz", "Almandine", "Biotite", "Ilmenite"))
+
+    def measure(yx, rng):
+        return rng.binomial(rock.measure(yx, rng), np.where(rock.labels[yx[:, 0], yx[:, 1], None] == 0, 0.1, 1))
+
+    assert names_of(rock, *mapped(default_bundle, replace(rock, measure=measure)))["Quartz"].name == "Quartz"
+
+
 def test_no_mineral_is_named_whose_essential_element_was_not_measured(default_bundle):
     rock = in_windows(("Quartz", "Albite", "Biotite", "Scheelite", "Barite", "Zircon", "Pyrite"))
     phases = names_of(rock, *mapped(default_bundle, rock, library=Library([], "starter", True)))

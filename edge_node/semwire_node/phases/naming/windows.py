@@ -9,9 +9,9 @@ import numpy as np
 
 from semwire_node.chemistry.analysis import Analysis
 from semwire_node.chemistry.assay import assay
-from semwire_node.chemistry.atoms import CARBON, NUMBERS, SYMBOLS
+from semwire_node.chemistry.atoms import CARBON, NUMBERS, OXYGEN, SYMBOLS
 from semwire_node.chemistry.joint import Instrument, Observed, Standards, fit_to_standards, judge
-from semwire_node.chemistry.matching import Match, Verdict, may_be_named, most_exact
+from semwire_node.chemistry.matching import UNSEEN, Match, Verdict, may_be_named, most_exact
 from semwire_node.chemistry.minerals import Mineral, nameable
 from semwire_node.chemistry.windows import Draws, Signals, WindowModel
 from semwire_node.phases.library import Entry, Library
@@ -19,6 +19,8 @@ from semwire_node.phases.naming.descriptions import Description, Reading, backgr
 from semwire_node.phases.naming.entries import Listed, MeasuredEntries, as_ranges
 
 _MOSTLY_CARBON = 0.6
+# The strongest window of a continuum has at most this many times the mean.
+_FLAT = 3.5
 _CLOSEST = 12
 _COMMON = 3
 # A user's entry is this much likelier than a rock-forming mineral, and wins with this chance.
@@ -27,6 +29,7 @@ _ENTRY_CHANCE = 0.5
 # A window holds its element if it has this share of the apparent mass, and stands this far above its continuum.
 _LEAST_SHARE = 0.02
 _OVER_CONTINUUM = 0.8
+_MAIN_SHARE = 0.06
 _LEAST_IN_A_STANDARD = 0.005
 _FEWEST_COUNTS = 100
 _SURE_COUNTS = 3000
@@ -74,8 +77,7 @@ class WindowNamer:
         descriptions = {}
         for key, reading in readings.items():
             entry, closest = self._measured.closest(reading.counts)
-            carbon = reading.counts[self._model.columns[self._model.numbers == CARBON]].sum()
-            if not entry and (reading.is_dark or carbon > _MOSTLY_CARBON * reading.counts.sum()):
+            if not entry and self._is_background(reading):
                 descriptions[key] = background()
             elif len(self._model.columns) < 2 or reading.counts.sum() < _FEWEST_COUNTS or (entry and entry.background):
                 descriptions[key] = described(self._strongest(reading), self._library, entry, _NO_VERDICT, closest)
@@ -166,37 +168,34 @@ class WindowNamer:
         likely = draws.compositions[chances.argmax()].astype(float)
         analysis = self._analysis(counts, likely, instrument, floors)
         by_mineral = np.bincount(draws.minerals, chances, len(minerals))
-        closest = np.argsort(-by_mineral, kind="stable")[:_CLOSEST]
-        matches = [
-            self._match(
-                minerals[index], draws.compositions[draws.minerals == index], chances[draws.minerals == index], analysis
-            )
-            for index in closest
-        ]
-        is_listed = np.array([isinstance(match.mineral, Listed) for match in matches])
-        shipped_chances = by_mineral[closest][~is_listed] / max(1 - by_mineral[closest][is_listed].sum(), 1e-9)
-        verdict = most_exact(
-            [match for match, listed in zip(matches, is_listed, strict=True) if not listed], shipped_chances
-        )
-        verdict = _no_rarer_than_its_group(verdict)
-        entry, closest_entries = self._measured.closest(reading.counts)
+        verdict = _verdict(minerals, draws, chances, by_mineral, analysis)
+        entry, closest = self._measured.closest(reading.counts)
         if not entry:
-            by_entry: dict[Entry | None, float] = {}
-            for index in np.argsort(-by_mineral, kind="stable"):
-                if isinstance(listed := minerals[index], Listed):
-                    by_entry[listed.entry] = by_entry.get(listed.entry, 0) + by_mineral[index]
-            ranked = sorted(by_entry, key=lambda each: -by_entry[each])
-            entry = ranked[0] if ranked and by_entry[ranked[0]] > _ENTRY_CHANCE else None
-            closest_entries += [each.name for each in ranked[:3] if each]
-        ranked_numbers = np.argsort(-analysis.fractions, kind="stable")[: np.count_nonzero(analysis.fractions)]
-        amounts = {SYMBOLS[number]: 100 * analysis.fractions[number].item() for number in ranked_numbers}
+            entry, likeliest = _likeliest_entries(minerals, by_mineral)
+            closest += likeliest
+        numbers = np.argsort(-analysis.fractions, kind="stable")[: np.count_nonzero(analysis.fractions)]
+        amounts = {SYMBOLS[number]: 100 * analysis.fractions[number].item() for number in numbers}
         elements = tuple(symbol for symbol, amount in amounts.items() if amount > 100 * _LEAST_SHARE)
-        description = described(elements, self._library, entry, verdict, closest_entries)._replace(amounts=amounts)
-        # Shares can be made to total 100% only if no main element went unmeasured, which the name vouches for.
-        if verdict.members and is_covered[ranked_numbers[: len(elements)]].all():
-            figures = assay(analysis._replace(fractions=analysis.fractions * is_covered), verdict.members)
-            return with_assay(description, figures)
-        return description
+        description = described(elements, self._library, entry, verdict, closest)._replace(amounts=amounts)
+        members = verdict.members
+        if entry and (composition := entry.true_composition) is not None:
+            members = ((Match(Mineral(entry.name, ""), 0.0, composition, True), 1.0),)
+        if not (members and self._is_standardised(counts, members[0][0].composition, is_covered)):
+            return description
+        return with_assay(description, assay(analysis._replace(fractions=analysis.fractions * is_covered), members))
+
+    def _is_standardised(self, counts: np.ndarray, named: np.ndarray, is_covered: np.ndarray) -> bool:
+        """Shares can be made to total 100% only if each main element has a window and a standard."""
+        numbers = self._model.numbers
+        is_main = np.isin(NUMBERS, numbers[counts > _MAIN_SHARE * counts.sum()])
+        is_main |= (named > _LEAST_SHARE) & ~UNSEEN & (NUMBERS != OXYGEN)
+        return bool((is_covered & np.isin(NUMBERS, numbers))[is_main].all())
+
+    def _is_background(self, reading: Reading) -> bool:
+        """A dark mineral may have few counts for its short dwells, but it has a window that stands out."""
+        carbon = reading.counts[self._model.columns[self._model.numbers == CARBON]].sum()
+        is_flat = reading.counts.max() <= _FLAT * reading.counts.mean()
+        return bool((reading.is_dark and is_flat) or carbon > _MOSTLY_CARBON * reading.counts.sum())
 
     def _analysis(self, counts: np.ndarray, likely: np.ndarray, instrument: Instrument, floors: np.ndarray) -> Analysis:
         """The measured elements, if the matrix and the continuum are those of the `likely` composition."""
@@ -215,10 +214,30 @@ class WindowNamer:
         total = max(fractions.sum(), 1e-30)
         return Analysis(fractions / total, errors / total, 0.0, float(counts.sum()), 1.0)
 
-    def _match(self, mineral: Mineral, compositions: np.ndarray, chances: np.ndarray, analysis: Analysis) -> Match:
-        return Match(
-            mineral, 0.0, np.average(compositions, axis=0, weights=chances + 1e-30), may_be_named(mineral, analysis)
-        )
+
+def _verdict(
+    minerals: list[Mineral], draws: Draws, chances: np.ndarray, by_mineral: np.ndarray, analysis: Analysis
+) -> Verdict:
+    """Among the shipped minerals, as if the library had no entries."""
+    is_listed = np.array([isinstance(each, Listed) for each in minerals])
+    closest = np.argsort(-by_mineral * ~is_listed, kind="stable")[:_CLOSEST]
+    matches = []
+    for index in closest:
+        is_own = draws.minerals == index
+        composition = np.average(draws.compositions[is_own], axis=0, weights=chances[is_own] + 1e-30)
+        matches.append(Match(minerals[index], 0.0, composition, may_be_named(minerals[index], analysis)))
+    left = max(1 - by_mineral[is_listed].sum(), 1e-9)
+    return _no_rarer_than_its_group(most_exact(matches, by_mineral[closest] / left))
+
+
+def _likeliest_entries(minerals: list[Mineral], by_mineral: np.ndarray) -> tuple[Entry | None, list[str]]:
+    """The entry that is likely enough, if one is; and the names of the likeliest."""
+    by_entry: dict[Entry, float] = {}
+    for each, chance in zip(minerals, by_mineral.tolist(), strict=True):
+        if isinstance(each, Listed) and each.entry:
+            by_entry[each.entry] = by_entry.get(each.entry, 0) + chance
+    ranked = sorted(by_entry, key=lambda entry: -by_entry[entry])[:3]
+    return ranked[0] if ranked and by_entry[ranked[0]] > _ENTRY_CHANCE else None, [entry.name for entry in ranked]
 
 
 def _no_rarer_than_its_group(verdict: Verdict) -> Verdict:
