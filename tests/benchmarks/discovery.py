@@ -22,6 +22,7 @@ from tests.scenes import many_phases
 
 TRAINING_MAPS = ("xminlearn/AS14_1", "xminlearn/ME_17_1")
 LABELLED_MAPS = ("xminlearn/CELL1b_1", "xminlearn/CELL1b_3", "xminlearn/VQ4_31_03")
+TEST_MAPS = (*LABELLED_MAPS, "tima/STA-237B")
 # At commit 1ca66c4, on grids of 1%, 2.8% and 11.1%.
 RELEASED_ERRORS = {
     "CELL1b_1": (8.7, 7.39, 6.3),
@@ -39,7 +40,7 @@ def mapped(specimen, fraction, library=None, seed=0, kind="grid"):
 
 
 def real_maps(report, data):
-    for name in (*LABELLED_MAPS, "tima/STA-237B"):
+    for name in TEST_MAPS:
         evaluation = evaluate(Bundle("class-free"), read_map(data / f"{name}.npz"), [0.01, 0.028, 0.111], ["grid"])
         for trial, released in zip(evaluation.trials["grid"], RELEASED_ERRORS[evaluation.specimen], strict=True):
             what = f"{evaluation.specimen}{' (simulated spectra)' * name.startswith('tima')} at {trial.fraction:.1%}"

@@ -58,7 +58,7 @@ def bright_grains(report, data):
 
 def full_eds_map(field, specimen, rng):
     """Every pixel's own spectrum, judged against the phases that the field has now."""
-    view, bins = field.live.segmenter._view, field.live.segmenter._shared.bins
+    view, bins = field.live.segmenter._view, field.live.segmenter._shared.registry.bins
     rows = np.array_split(np.argwhere(np.ones(specimen.shape, bool)), 1 + specimen.labels.size // 5000)
     found = [view.found.posterior(tempered(bins.apply(specimen.measure(yx, rng)))).argmax(axis=1) for yx in rows]
     return np.array(view.ids)[np.concatenate(found)].reshape(specimen.shape)
