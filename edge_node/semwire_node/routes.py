@@ -57,6 +57,7 @@ ROUTES: dict[type, Route] = {
     m.AddTile: Route(Engine.write_to_target, Retention.WITH_TARGET),
     m.AddPoints: Route(Engine.write_to_target, Retention.WITH_TARGET),
     m.SetMask: Route(Engine.write_to_target, Retention.WITH_TARGET),
+    m.ExcludePixels: Route(Engine.write_to_target, Retention.WITH_TARGET),
     m.AddLines: Route(Engine.write_to_target, Retention.BY_POSITION, lines_covered),
     m.AddProfiles: Route(Engine.write_to_target, Retention.BY_POSITION, profiles_covered),
     m.CloseField: Route(Engine.write_to_target, Retention.UNTIL_SAVED),

@@ -7,28 +7,41 @@ from semwire.client.run import Run
 from semwire.client.strip import Strip
 from semwire.client.subscription import Subscription, subscribe
 from semwire.client.worker import Worker, connect
-from semwire.errors import InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
+from semwire.errors import HealthWarning, InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
 from semwire.maps.band import Band
 from semwire.maps.defects import Defect, Flag
 from semwire.maps.mirror import Region, Result
-from semwire.wire.messages import AddPoints, AddTile, EnergyAxis, Estimate, FieldInfo, Phase, RunInfo
+from semwire.wire.messages import (
+    AddPoints,
+    AddTile,
+    Concern,
+    EnergyAxis,
+    Estimate,
+    FieldInfo,
+    Phase,
+    Registration,
+    RunInfo,
+)
 
 __all__ = [
     "Acquisition",
     "AddPoints",
     "AddTile",
     "Band",
+    "Concern",
     "Defect",
     "EnergyAxis",
     "Estimate",
     "Field",
     "FieldInfo",
     "Flag",
+    "HealthWarning",
     "InputError",
     "Phase",
     "PhaseSpectrum",
     "ProtocolError",
     "Region",
+    "Registration",
     "Result",
     "Run",
     "RunInfo",

@@ -29,6 +29,18 @@ class WorkerTimeout(SemwireError, TimeoutError):
     """The worker did not answer in time."""
 
 
+class HealthWarning(UserWarning):
+    """The input is well formed, but something about it is not plausible. `code` is the concern's."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def from_wire(code: str, message: str) -> SemwireError:
     if code in ("bad_message", "bad_version"):
         return ProtocolError(code, message)

@@ -15,6 +15,7 @@ TOPICS = (
     "speed",
     "discovery",
     "names",
+    "flaws",
     "sampling",
     "faults",
     "reports",

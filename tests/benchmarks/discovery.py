@@ -66,7 +66,7 @@ def separable_classes(specimen):
 
 def found_classes(specimen, result, yx):
     """Those of which half the points lie in phases that are mostly of that class."""
-    labels = in_label_frame(result.labels, result.offset)[tuple(yx.T)]
+    labels = in_label_frame(result.labels, result.registration)[tuple(yx.T)]
     names = class_names(specimen, result, yx)
     found = set()
     for name in set(names.values()) & set(specimen.classes):

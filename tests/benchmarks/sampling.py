@@ -82,7 +82,7 @@ def audits(report, data):
             field.measure(field.suggest(200), rng)
         result = field.result()
         estimate = field.live.sampler.estimate()
-        error = np.mean(in_label_frame(result.labels, result.offset) != full_eds_map(field, specimen, rng))
+        error = np.mean(in_label_frame(result.labels, result.registration) != full_eds_map(field, specimen, rng))
         held.append(estimate.low <= error <= estimate.high)
         halves.append(100 * (estimate.high - estimate.low) / 2)
     detail = f"{sum(held[:20])} of 20 runs on test maps, {sum(held[20:])} of 20 simulated"

@@ -47,6 +47,7 @@ def examples(bundle):
         m.AddTile(*to_field, (0, 0), image),
         m.AddPoints(*to_field, *points),
         m.SetMask(*to_field, np.packbits(np.ones((SIDE, SIDE), bool))),
+        m.ExcludePixels(*to_field, np.packbits(np.eye(SIDE, dtype=bool))),
         m.AddProfiles(*to_strip, np.arange(2), np.arange(3), np.ones((2, 3), np.float32)),
         m.Refine(*to_field, stages),
         m.Refine("", 0, "r", "closed", ({"type": "objects", "min_area_px": 1}, obstacles)),

@@ -139,8 +139,9 @@ class Machine:
         target = self.model.runs[run].targets.get(name) if run in self.model.runs else None
         kinds = [m.StartRun, m.DeleteRun, m.RenamePhase, m.MergePhases, m.SetWeight, m.OpenField, m.OpenStrip]
         kinds += [m.DiscardField, m.CloseField, m.Refine, m.AddTile, m.AddPoints, m.SetMask, m.AddLines, m.AddProfiles]
+        kinds += [m.ExcludePixels]
         kinds += CORRECTIONS
-        odds = np.array([1, 0.4, 1, 0.5, 0.5, 1, 1, 0.8, 2, 2, 1, 1, 1, 1, 1, 1.5, 1.5, 1.5])
+        odds = np.array([1, 0.4, 1, 0.5, 0.5, 1, 1, 0.8, 2, 2, 1, 1, 1, 1, 1, 0.5, 1.5, 1.5, 1.5])
         if run not in self.model.runs:
             odds[0] = 30
         elif target is None:
@@ -176,6 +177,7 @@ class Machine:
             m.Refine: (self.choose(STAGES),),
             m.AddTile: ((0, 0), WOOD[top : top + SHAPE[0]] if self.has_strips else ROCK.image),
             m.AddPoints: (yx, data),
+            m.ExcludePixels: (np.packbits(rng.random(SHAPE) < 0.2), bool(rng.random() < 0.3)),
             m.SetMask: (np.packbits(rng.random(SHAPE) < 0.9),),
             m.AddLines: (line, WOOD[top : top + int(rng.integers(1, 112))]),
             m.AddProfiles: (np.array([line + 200]), np.arange(2), np.full((1, 2), np.nan, np.float32)),

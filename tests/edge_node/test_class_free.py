@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from semwire import EnergyAxis, InputError
+from semwire import EnergyAxis, InputError, Registration
 from semwire.maps.mirror import Mirror
 from semwire.wire.messages import (
     AddPoints,
@@ -143,7 +143,7 @@ def test_an_offset_is_found_and_the_map_stays_in_the_images_frame(default_bundle
     result = mapped(build_engine(default_bundle), replace(ROCK, measure=measure))
     assert result.offset == offset and result.measured[tuple(YX[600] + offset)]
     in_image = np.argwhere(result.measured)
-    assert score(ROCK, replace(result, offset=(0, 0)), in_image, False).scores[OURS].error < 0.04
+    assert score(ROCK, replace(result, registration=Registration()), in_image, False).scores[OURS].error < 0.04
 
 
 def test_ids_and_colours_hold_across_fields_and_edits_reach_them_all(default_bundle):
@@ -211,11 +211,11 @@ def test_a_library_names_what_it_holds_and_flags_the_rest(default_bundle, eds):
 
 @pytest.mark.parametrize("yx", [[[3, 3]], [[0, 0], [0, 0]], [[i, i] for i in range(8)]])
 @pytest.mark.parametrize("counts", [0, 50])
-def test_a_flat_image_and_hardly_any_counts_still_give_a_map(default_bundle, yx, counts):
+def test_a_flat_image_and_hardly_any_points_give_a_map_unless_they_are_empty(default_bundle, yx, counts):
     engine = build_engine(default_bundle)
     engine.apply(StartRun(*AT[:3], 1.0, ("Si", "Fe")))
     engine.apply(OpenField(*AT, (8, 8)))
     engine.apply(AddPoints(*AT, np.array(yx), np.full((len(yx), 2), counts)))
     assert (current(engine).labels == -1).all()
     engine.apply(AddTile(*AT, (0, 0), np.zeros((8, 8), np.uint8)))
-    assert (current(engine).labels == 0).all()
+    assert (current(engine).labels[:4, :4] == (0 if counts else -1)).all()

@@ -8,13 +8,14 @@ from scipy.spatial.distance import pdist
 
 from semwire.client.acquisition import short_path
 from semwire.wire.messages import SetWeight, Suggest
+from semwire import Registration
 from semwire_node.assembly import build_engine
 from semwire_node.evaluation.map_scores import evaluate
 from semwire_node.evaluation.trials import OURS, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.sampling.sampler import Priorities
+from semwire_node.sampling.sampler import Gaps, Priorities
 from tests.edge_node.test_class_free import ROCK
 
 RNG = np.random.default_rng
@@ -96,16 +97,19 @@ def test_a_short_path_visits_the_same_points_in_far_less_travel():
 
 
 @pytest.mark.parametrize("offsets", [((0, 0), (5, 0)), ((0, -6), (4, 6)), ((6, 6), (-6, -6))])
-def test_no_suggestion_lies_outside_the_field_while_the_offset_changes(default_bundle, offsets):
+@pytest.mark.parametrize("matrix", [((1, 0), (0, 1)), ((1.04, 0.05), (-0.05, 0.96))])
+def test_no_suggestion_lies_outside_the_field_while_the_registration_changes(default_bundle, offsets, matrix):
     field = LocalField(build_engine(default_bundle), replace(ROCK, image=ROCK.image[:40, :50]))
     field.measure(field.suggest(30), RNG(0))
     field.suggest(1)
     live = field.live
     for offset in offsets:
-        moved = SimpleNamespace(graph=live.segmenter.graph, offset=offset, own_label=live.segmenter.own_label)
+        footing = live.segmenter.footing._replace(registration=Registration(offset, matrix))
+        moved = SimpleNamespace(graph=live.segmenter.graph, footing=footing, own_label=live.segmenter.own_label)
         slices = live.sampler.update_gains(
-            moved, live.map.changed_blocks(-1), Priorities(99, {}, frozenset()), None, 30
+            moved, live.map.changed_blocks(-1), Gaps(), Priorities(99, {}, frozenset()), None, 30
         )
         for _ in itertools.chain(slices, [0]):
             yx = live.sampler.suggest(2000, 0.1, 0.0, 0.0)
             assert len(yx) > 1000 and ((yx >= 0) & (yx < (40, 50))).all()
+            assert len(np.unique(yx, axis=0)) == len(yx)

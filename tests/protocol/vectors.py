@@ -21,6 +21,7 @@ EXAMPLES = [
     m.AddTile(*_FIELD, (4, 8), np.array([[1, 256, 65535], [4, 5, 6]], np.uint16)),
     m.AddPoints(*_FIELD, np.array([[1.5, 2.25]], np.float32), np.array([[0, 7, 255]], np.uint8)),
     m.SetMask(*_FIELD, np.packbits(np.eye(20, 30, dtype=bool))),
+    m.ExcludePixels(*_FIELD, np.packbits(np.tri(20, 30, -15, dtype=bool))),
     m.OpenStrip(*_FIELD, 3, 1 << 40, 250.5, True, (-800, 2), 512, 0.25, None),
     m.AddLines(*_FIELD, 1 << 40, np.array([[1, 2, 255]], np.uint8), 12.5),
     m.AddProfiles(*_FIELD, np.array([5], np.int32), np.array([0, 2], np.int32), np.array([[1.5, -2.25]], np.float32)),

@@ -1,13 +1,15 @@
 """`semwire runs`"""
 
 import json
+import math
 from argparse import Namespace
 
+import numpy as np
 from tqdm import tqdm
 
 import semwire
 from semwire.errors import InputError
-from semwire.wire.messages import AddPoints, AddTile
+from semwire.wire.messages import AddPoints, AddTile, ExcludePixels, SetMask
 from semwire_node.cli.connection import reach_worker
 
 
@@ -54,5 +56,11 @@ def _reprocess(worker: semwire.Worker, name: str, new_name: str) -> None:
                 field.add_tile(write.origin, write.image)
             elif isinstance(write, AddPoints):
                 field.add_points(write.yx, write.data)
+            elif isinstance(write, SetMask | ExcludePixels):
+                mask = np.unpackbits(write.bits, count=math.prod(entry.shape)).reshape(entry.shape)
+                if isinstance(write, SetMask):
+                    field.set_mask(mask)
+                else:
+                    field.exclude(mask, undo=write.undo)
         field.close()
     print(f"run {new_name} holds the {info.field_count} fields of {name}, mapped with model {worker.model}")

@@ -3,12 +3,16 @@
 import json
 from argparse import Namespace
 
+import semwire
+from semwire.wire.messages import CONCERN_CODES
 from semwire_node.cli.connection import reach_worker
 
 
 def run(args: Namespace) -> None:
     with reach_worker(args) as worker:
         s = worker.status()
+        codes = [code for code in CONCERN_CODES if s[f"fields_{code}"]]
+        examples = {} if args.json else _latest_concerns(worker, codes)
     if args.json:
         print(json.dumps({"model": worker.model, "provider": worker.provider, **s}))
         return
@@ -22,9 +26,22 @@ def run(args: Namespace) -> None:
         f"{s['fields_failed']:.0f} failed)\n"
         f"journal  {s['journal_bytes'] / 1e6:.0f} MB, {s['disk_free_bytes'] / 1e9:.1f} GB free"
     )
+    for code in codes:
+        print(f"concern  {code} in {s[f'fields_{code}']:.0f} fields{examples.get(code, '')}")
     if s["disk_full"]:
         print("         IT CANNOT BE WRITTEN, so input is being refused")
     if s["writes_lost"]:
         print(
             f"         IT HAD LOST ITS LAST {s['writes_lost']:.0f} WRITES when the worker started; the log says whose"
         )
+
+
+def _latest_concerns(worker: semwire.Worker, codes: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for run in reversed(worker.runs() if codes else []):
+        for field in reversed(worker.run(run.name).info().fields):
+            for concern in field.health:
+                found.setdefault(concern.code, f", most lately {run.name}/{field.name}: {concern}")
+        if found.keys() >= set(codes):
+            break
+    return found

@@ -34,6 +34,7 @@ def stream(
     planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
     whole: dict[str, Any] = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
     points = 0
+    health = list[semwire.Concern]()
     classes = dict[int, semwire.Phase]()
     for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
         part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
@@ -46,12 +47,14 @@ def stream(
                 result.regions > 0
             )
         points = points + result.points
+        health += result.health
         classes = classes | result.classes
     return replace(
         result,
         **whole,
         classes=classes,
         points=points,
+        health=tuple(health),
         origin=(0, 0),
         estimate=None,
         defects=(),
@@ -85,7 +88,9 @@ def _stream_field(
         sem.scan(field, specimen)
         if sampling == "adaptive" and specimen.positions is None:
             # A file can wait for the worker, where a beam would rather go on with a grid.
-            field.acquire(None, measure, budget=points, batch=max(50, points // 100), patience_s=_PATIENCE_S)
+            # Its empty spectra are places that were never mapped, and no reason to stop.
+            batch = max(50, points // 100)
+            field.acquire(None, measure, budget=points, batch=batch, patience_s=_PATIENCE_S, dead_points=None)
         else:
             for yx in slices(specimen.fixed_points(sampling, fraction, rng), 500):
                 field.add_points(yx, measure(yx))
@@ -101,11 +106,28 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
         f"({result.measured.mean():.1%})"
     ]
     lines += [f"warning: {result.error}"] if result.error else []
-    if any(result.offset):
-        lines.append(f"the points lie {result.offset} pixels off the image; the map is corrected")
+    if not result.registration.is_identity:
+        lines.append(f"the points lie {_off_the_image(result)}; the map is corrected")
+    if result.classes and (unlabelled := np.mean(result.labels < 0)):
+        lines.append(f"{unlabelled:.1%} of the pixels are no specimen or far from any spectrum, and are left out")
     if estimate := result.estimate:
         lines.append(
             f"by {estimate.audits} audit points it differs from a full EDS map on {estimate.error:.1%} of pixels "
             f"(95% interval {estimate.low:.1%} to {estimate.high:.1%})"
         )
     return "\n".join(lines + [f"note: {note}" for note in specimen.notes])
+
+
+def _off_the_image(result: semwire.Result) -> str:
+    registration = result.registration
+    matrix = np.array(registration.matrix)
+    words = [f"{result.offset} pixels off the image"]
+    if np.linalg.det(matrix) < 0:
+        words.append("mirrored, or with y and x swapped")
+    elif registration.matrix != semwire.Registration.matrix:
+        turn = np.degrees(np.arctan2(matrix[1, 0] - matrix[0, 1], np.trace(matrix)))
+        words.append(f"turned by {turn:.1f}° and scaled by {np.linalg.det(matrix) ** 0.5:.3f}")
+    if registration.drift:
+        ends = registration.place_exactly(np.zeros((2, 2)), np.array([0, result.points]))
+        words.append(f"drifting by {np.linalg.norm(ends[1] - ends[0]):.1f} pixels")
+    return ", ".join(words)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import semwire
 from semwire.errors import InputError
+from semwire.maps.placing import placed_points
 from semwire.wire.messages import AddPoints, AddTile, Channels
 from semwire_node.arrays import complete
 from semwire_node.chemistry.analysis import Analyser
@@ -50,9 +51,9 @@ def status(worker: semwire.Worker) -> dict[str, Any]:
 
 
 def _grey(tile: np.ndarray) -> np.ndarray:
-    """Past three channels, the others are not colours."""
+    """Three channels are taken for colours. Of any other number, the first is the one to look at."""
     image = unit_image(tile)
-    return image.mean(axis=2) if image.shape[2] <= 3 else image[..., 0]
+    return image.mean(axis=2) if image.shape[2] == 3 else image[..., 0]
 
 
 def image_png(
@@ -85,7 +86,7 @@ def lines_jpeg(worker: semwire.Worker, run: str, name: str, start: int, stop: in
 
 
 def spectrum(worker: semwire.Worker, run_name: str, phase: int, at: tuple[str, int, int] | None) -> dict[str, Any]:
-    """A phase's summed spectrum, or that of the point measured `at` a field's beam position."""
+    """A phase's summed spectrum, or that of the point measured `at` a pixel of a field's map."""
     run = worker.run(run_name)
     entry = next((entry for entry in run.phases() if entry.phase.id == phase), None)
     if entry is None:
@@ -93,9 +94,10 @@ def spectrum(worker: semwire.Worker, run_name: str, phase: int, at: tuple[str, i
     counts = entry.spectrum
     if at:
         counts = np.zeros_like(counts)
-        for write in run.field(at[0]).inputs(AddPoints):
-            assert isinstance(write, AddPoints)
-            counts += write.data[(np.floor(write.yx + 0.5) == at[1:]).all(axis=1)].sum(axis=0)
+        name, y, x = at
+        field = run.field(name)
+        for rows, columns, data in placed_points(field.inputs(AddPoints), field.result().registration, field.shape):
+            counts += data[(rows == y) & (columns == x)].sum(axis=0)
     return _plot(run.info().channels, counts, entry.phase.elements) | {"points": 1 if at else entry.points}
 
 

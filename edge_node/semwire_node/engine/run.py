@@ -41,6 +41,7 @@ class HostedRun:
         self.unsaved_parts = fitted.unsaved_parts
         self._members: dict[str, Member] = {}
         self._states: Counter[str] = Counter()
+        self._concerns: Counter[str] = Counter()
         self._points = 0
 
     @classmethod
@@ -93,10 +94,15 @@ class HostedRun:
         for status, sign in ((before, -1), (after, 1)):
             if status and status.state != "deleted":
                 self._states[status.state] += sign
+                for concern in status.health:
+                    self._concerns[concern.code] += sign
                 self._points += sign * status.received.points
 
     def count(self, state: str) -> int:
         return self._states[state]
+
+    def count_concerns(self, code: str) -> int:
+        return self._concerns[code]
 
     def check_writable(self) -> None:
         if self.scope.read_only:

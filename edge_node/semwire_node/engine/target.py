@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from semwire.wire.messages import Change, Rows, StartRun
+from semwire.wire.messages import Change, Concern, Rows, StartRun
 from semwire_node.engine.class_table import ClassTable
 from semwire_node.engine.host import Host
 from semwire_node.inference.model import Model
@@ -105,6 +105,7 @@ class TargetStatus(NamedTuple):
     has_unsaved_parts: bool
     joining_line: int = 0
     """Where a subscriber starts who comes in mid-run."""
+    health: tuple[Concern, ...] = ()
 
 
 class Cursor(NamedTuple):

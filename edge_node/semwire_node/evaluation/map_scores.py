@@ -107,7 +107,9 @@ def evaluate(
         field.measure(yx, rng)
         result = field.close()
         if sampling == "segments":  # as vendors do it: each segment takes its point's label
-            result = replace(result, labels=in_label_frame(result.labels, result.offset)[yx[:, 0], yx[:, 1]][segments])
+            result = replace(
+                result, labels=in_label_frame(result.labels, result.registration)[yx[:, 0], yx[:, 1]][segments]
+            )
         return score(specimen, result, yx, baselines=sampling == "grid")
 
     trials = {}

@@ -5,10 +5,19 @@ from typing import NamedTuple
 
 from semwire.errors import InputError
 from semwire.wire import checks
-from semwire.wire.messages import AddPoints, AddTile, CloseField, FieldWrite, OpenField, SetMask, StartRun
+from semwire.wire.messages import (
+    AddPoints,
+    AddTile,
+    CloseField,
+    ExcludePixels,
+    FieldWrite,
+    OpenField,
+    SetMask,
+    StartRun,
+)
 from semwire_node.engine.target import Progress, RunScope
 from semwire_node.fields.record import FieldRecord, FieldState
-from semwire_node.inference.inputs import stored_bytes
+from semwire_node.inference.measurements import stored_bytes
 
 # A field must have room for this share of its pixels to be measured, with spectra of 1,000 counts.
 _USUAL_POINTS = 0.12
@@ -31,7 +40,7 @@ def check_open(record: FieldRecord) -> None:
 
 def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> Intake:
     """Raises if the write must be refused."""
-    if not isinstance(write, AddTile | AddPoints | SetMask | CloseField):
+    if not isinstance(write, AddTile | AddPoints | SetMask | ExcludePixels | CloseField):
         raise InputError("bad_value", f"{write.field} is a field, not a strip; it takes tiles and points")
     if not isinstance(write, CloseField):
         check_open(record)
@@ -45,7 +54,7 @@ def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> Intake:
     if isinstance(write, AddPoints):
         write = tidied(write, scope.start, record.opening)
         return Intake(write, len(write.yx), stored_bytes(write.data))
-    if isinstance(write, SetMask):
+    if isinstance(write, SetMask | ExcludePixels):
         checks.check_mask(record.opening, write.bits)
     return Intake(write)
 

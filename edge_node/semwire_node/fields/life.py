@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from semwire.wire.messages import Refine
+from semwire.wire.messages import Concern, Refine
 from semwire_node.engine.host import Address
 from semwire_node.engine.parts import Parts
 from semwire_node.engine.target import DurableState, RunScope
@@ -164,6 +164,16 @@ class FieldLife:
             stages=record.lasting_stages,
             overlay=None,
         )
+        if self.record.shown.health or record.shown.health:
+            self._log_changes(record.shown.health, self.record.shown.health)
+
+    def _log_changes(self, before: tuple[Concern, ...], health: tuple[Concern, ...]) -> None:
+        codes_before = {concern.code for concern in before}
+        for concern in health:
+            if concern.code not in codes_before:
+                log.warning("implausible input", extra=self.address._asdict() | {"code": concern.code, "reason": concern.message})
+        for code in sorted(codes_before - {concern.code for concern in health}):
+            log.info("input is plausible again", extra=self.address._asdict() | {"code": code})
 
     def _leave_memory(self, parts: dict[str, bytes], state: FieldState) -> None:
         record = self.record

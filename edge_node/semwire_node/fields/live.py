@@ -9,18 +9,20 @@ from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
-from semwire.wire.messages import AddPoints, AddTile, FieldWrite, SetMask, Suggest, Suggestions
+from semwire.wire.messages import AddPoints, AddTile, ExcludePixels, FieldWrite, SetMask, Suggest, Suggestions
 from semwire_node.arrays import Work, complete, slices, spend
 from semwire_node.channels import ChannelMap
 from semwire_node.engine.target import RunScope, Sums
 from semwire_node.fields.admission import tidied
+from semwire_node.fields.coverage import Coverage
 from semwire_node.fields.part_hold import PartHold
-from semwire_node.fields.published import PublishedMap
+from semwire_node.fields.published import PaintedMap
 from semwire_node.fields.record import AuditFacts, FieldRecord, FieldState, MapFacts
 from semwire_node.fields.snapshot import map_parts
-from semwire_node.inference.inputs import FieldInputs, positions
+from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Patch
-from semwire_node.sampling.sampler import Gain, Sampler
+from semwire_node.sampling.sampler import Gain, Gaps, Sampler
+from semwire_node.screening.concerns import allows_estimate
 
 # A refresh publishes after this many patches, or with the next pass if that comes first.
 _REFRESH_PATCHES = 128
@@ -37,10 +39,12 @@ class Milestone(enum.Enum):
 class LiveField:
     def __init__(self, record: FieldRecord, scope: RunScope, gain: Gain, stored: Iterator[FieldWrite]) -> None:
         """It first reads the input that is `stored`, in slices. Writes that come meanwhile are held."""
-        self.inputs = FieldInputs(record.opening.shape, scope.start.kind, len(scope.start.channels))
+        self.inputs = FieldInputs(
+            record.opening.shape, scope.start.kind, len(scope.start.channels), scope.model.screening
+        )
         self._patches: list[Patch] = []
         self.segmenter = scope.model.segmenter(self.inputs, self._patches)
-        self.map = PublishedMap(record.opening.shape)
+        self.map = PaintedMap(record.opening.shape)
         self.sampler: Sampler | None = None
         self.hold = PartHold(scope.host.clock)
         self.packed_parts: dict[str, bytes] = {}
@@ -52,8 +56,10 @@ class LiveField:
         self._covered = record.received
         """The input of the latest pass."""
         self._painted = self._covered
-        self._painted_yx = self.inputs.yx
-        self._painted_offset = self.segmenter.offset
+        self._coverage = Coverage(self.inputs)
+        self._painted_graph = self.segmenter.graph
+        self._painted_yx = self._painted_graph.yx
+        self._footing = self.segmenter.footing
         self._painted_revision = 0
         self._gains_revision = -1
         """The revision that the sampler has seen."""
@@ -129,21 +135,27 @@ class LiveField:
         self._work = None
 
     def paint(self, revision: int) -> MapFacts:
+        graph = self.segmenter.graph
+        footing = self.segmenter.footing
+        hidden = self._coverage.hidden
+        self._coverage.update(graph, footing, self.is_final)
+        if self._coverage.hidden is not hidden:
+            self.map.hide(self._coverage.hidden, revision)
         for patch in self._patches:
             self.map.paint(patch, revision)
         self._patches.clear()
-        yx = self.segmenter.graph.yx
-        offset = self.segmenter.offset
-        marked = len(self._painted_yx)
-        if offset != self._painted_offset:
-            self.map.clear_measured(revision)
-            marked = 0
-        self.map.mark_measured(positions(yx[marked:], offset, self.map.shape), revision)
+        if self._coverage.hidden is hidden and graph is self._painted_graph:
+            self.map.mark_measured(graph.yx[len(self._painted_yx) :], revision)
+        else:
+            self.map.mark_only(graph.yx, revision)
         self._painted = self._covered
-        self._painted_yx = yx
-        self._painted_offset = offset
+        self._painted_graph = graph
+        self._painted_yx = graph.yx
+        self._footing = footing
         self._painted_revision = revision
-        return MapFacts(self._painted, offset, tuple(self.segmenter.class_ids))
+        is_auditable = allows_estimate(footing.health, footing.dead_points)
+        class_ids = tuple(self.segmenter.class_ids)
+        return MapFacts(self._painted, footing.registration, class_ids, footing.health, is_auditable)
 
     def follow_classes(self, remapped: Sequence[int], revision: int) -> None:
         """The blocks of classes that are now shown as others count as changed in this revision."""
@@ -151,13 +163,14 @@ class LiveField:
         self._has_new_priorities = True
 
     def audit(self) -> AuditFacts | None:
+        """None if the audits that the record holds still stand."""
         if self.sampler and (estimate := self.sampler.estimate()):
             return AuditFacts(estimate, self.sampler.audit.pairs, self.sampler.allowed_pixels)
-        return None
+        return AuditFacts() if self.sampler and self.sampler.audit.has_started_over else None
 
     def suggest(self, query: Suggest) -> Suggestions | None:
         """None until the gains are fresh enough. They may lag by two batches, or by a twelfth of the points."""
-        self.sampler = self.sampler or Sampler(self.inputs, self.map, self._gain)
+        self.sampler = self.sampler or Sampler(self.inputs, self.map.painted, self._gain)
         sampler = self.sampler
         lag = self._received.points - sampler.measurements_seen
         if lag > max(2 * query.count, sampler.measurements_seen / 12):
@@ -165,14 +178,17 @@ class LiveField:
         if not sampler.sees_image_and_mask or sampler.weights_seen != self._scope.classes.priorities().weights:
             return None
         yx = sampler.suggest(query.count, query.audit_share, self._scope.host.clock.now_s, query.expire_s)
-        return Suggestions(query.ref, yx, sampler.estimate())
+        health = self._footing.health
+        dead_points = self._footing.dead_points
+        estimate = sampler.estimate() if allows_estimate(health, dead_points) else None
+        return Suggestions(query.ref, yx, estimate, health=health, dead_points=dead_points)
 
     def phase_sums(self) -> Generator[int, None, Sums]:
-        labels = self.map.labels[positions(self._painted_yx, self._painted_offset, self.map.shape)]
+        labels = self.map.labels[self._painted_yx[:, 0], self._painted_yx[:, 1]]
         channels = ChannelMap.identity(len(self._scope.start.channels))
         sums = {}
         for key in np.unique(labels[labels >= 0]).tolist():
-            members = np.flatnonzero(labels == key).astype(np.int32)
+            members = self._footing.sources_of(np.flatnonzero(labels == key).astype(np.int32))
             total = np.zeros(channels.size)
             for part in slices(members, 1000):
                 total += self.inputs.data.total(part, channels)
@@ -197,6 +213,8 @@ class LiveField:
             self.inputs.add_points(write.yx, write.data)
         elif isinstance(write, SetMask):
             self.inputs.set_mask(write.bits)
+        elif isinstance(write, ExcludePixels):
+            self.inputs.exclude(write.bits, write.undo)
 
     def _reload(self, stored: Iterator[FieldWrite]) -> Work:
         for write in stored:
@@ -222,8 +240,9 @@ class LiveField:
         self._gains_revision = self._painted_revision
         self._has_new_priorities = False
         classes = self._scope.classes
+        gaps = Gaps(self._coverage.void_px, self._coverage.barren)
         yield from self.sampler.update_gains(
-            self.segmenter, changed, classes.priorities(), classes.lookup(), self._painted.points
+            self.segmenter, changed, gaps, classes.priorities(), classes.lookup(), self._painted.points
         )
 
     def _pack(self) -> Work:

@@ -15,6 +15,9 @@ from semwire_node.arrays import kernel, slices
 from semwire_node.inference.model import Patch
 from semwire_node.packing import pack, unpack
 
+_Planes = tuple[np.ndarray, np.ndarray]
+"""Labels and confidence."""
+
 
 class PublishedMap(BlockMap):
     def __init__(self, shape: tuple[int, int]) -> None:
@@ -39,17 +42,6 @@ class PublishedMap(BlockMap):
                 yield band.size // 8
         return msgpack.packb(planes)
 
-    def paint(self, patch: Patch, revision: int) -> None:
-        _paint(patch, self.shape[1], self.labels, self.confidence, self._stamps, revision)
-
-    def mark_measured(self, at: tuple[np.ndarray, np.ndarray], revision: int) -> None:
-        self.measured[at] = 1
-        self._stamps[at[0] // BLOCK, at[1] // BLOCK] = revision
-
-    def clear_measured(self, revision: int) -> None:
-        self._stamps[self.blocks("measured").any(axis=(2, 3))] = revision
-        self.measured[:] = 0
-
     def restamp(self, classes: Sequence[int], revision: int) -> None:
         """Count the blocks that hold these classes as changed."""
         if classes:
@@ -71,14 +63,74 @@ class PublishedMap(BlockMap):
         return blocks, labels if lookup is None else lookup[labels], confidence, measured
 
 
+class PaintedMap(PublishedMap):
+    """A model paints every pixel of this map, which shows all but the hidden ones."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__(shape)
+        self.painted = BlockMap(shape)
+        self._hidden = np.zeros(shape, np.bool_)
+
+    def paint(self, patch: Patch, revision: int) -> None:
+        _paint(patch, self._hidden, *self._planes, self._stamps, revision)
+
+    def hide(self, hidden: np.ndarray | None, revision: int) -> None:
+        hidden = np.zeros(self.shape, np.bool_) if hidden is None else hidden
+        _hide(hidden, self._hidden, *self._planes, self._stamps, revision)
+        self._hidden = hidden
+
+    def mark_measured(self, yx: np.ndarray, revision: int) -> None:
+        _mark_measured(yx, self._hidden, self.measured, self._stamps, revision)
+
+    def mark_only(self, yx: np.ndarray, revision: int) -> None:
+        """As measured."""
+        before = self.blocks("measured")
+        self.measured = np.zeros_like(self.measured)
+        _mark_measured(yx, self._hidden, self.measured, self._stamps.copy(), revision)
+        self._stamps[(before != self.blocks("measured")).any(axis=(2, 3))] = revision
+
+    @property
+    def _planes(self) -> tuple[_Planes, _Planes]:
+        return (self.painted.labels, self.painted.confidence), (self.labels, self.confidence)
+
+
 @kernel
 def _paint(
-    patch: Patch, width: int, labels: np.ndarray, confidence: np.ndarray, stamps: np.ndarray, revision: int
+    patch: Patch, hidden: np.ndarray, painted: _Planes, shown: _Planes, stamps: np.ndarray, revision: int
 ) -> None:
+    labels, confidence = painted
+    shown_labels, shown_confidence = shown
     for n, pixel in enumerate(patch.pixels):
-        y, x = divmod(np.uint32(pixel), np.uint32(width))
+        y, x = divmod(np.uint32(pixel), np.uint32(hidden.shape[1]))
         level = np.uint8(patch.confidence[n] * 255 + 0.5)
         if labels[y, x] != patch.labels[n] or confidence[y, x] != level:
             labels[y, x] = patch.labels[n]
             confidence[y, x] = level
+            stamps[y // BLOCK, x // BLOCK] = revision
+            if not hidden[y, x]:
+                shown_labels[y, x] = patch.labels[n]
+                shown_confidence[y, x] = level
+
+
+@kernel
+def _hide(
+    hidden: np.ndarray, before: np.ndarray, painted: _Planes, shown: _Planes, stamps: np.ndarray, revision: int
+) -> None:
+    labels, confidence = painted
+    shown_labels, shown_confidence = shown
+    for y in range(hidden.shape[0]):
+        for x in range(hidden.shape[1]):
+            if hidden[y, x] != before[y, x] and labels[y, x] >= 0:
+                shown_labels[y, x] = -1 if hidden[y, x] else labels[y, x]
+                shown_confidence[y, x] = 0 if hidden[y, x] else confidence[y, x]
+                stamps[y // BLOCK, x // BLOCK] = revision
+
+
+@kernel
+def _mark_measured(yx: np.ndarray, hidden: np.ndarray, measured: np.ndarray, stamps: np.ndarray, revision: int) -> None:
+    for n in range(len(yx)):
+        y = yx[n, 0]
+        x = yx[n, 1]
+        if not hidden[y, x]:
+            measured[y, x] = 1
             stamps[y // BLOCK, x // BLOCK] = revision

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from semwire.wire.messages import Estimate, OpenField
+from semwire.wire.messages import Concern, Estimate, OpenField, Registration
 from semwire_node.engine.target import Progress
 
 
@@ -39,8 +39,20 @@ class MapFacts:
     """These go with one version of the model's map."""
 
     progress: Progress = field(default_factory=Progress)
-    offset: tuple[int, int] = (0, 0)
+    registration: Registration = field(default_factory=Registration)
     class_ids: tuple[int, ...] = ()
+    health: tuple[Concern, ...] = ()
+    is_auditable: bool = True
+    """False while a concern makes the error estimate meaningless."""
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "MapFacts":
+        parts: dict[str, Any] = {
+            "progress": Progress(**saved["progress"]),
+            "registration": Registration(**saved["registration"]),
+            "health": tuple(Concern(**each) for each in saved.get("health", ())),
+        }
+        return cls(**saved | parts)
 
 
 @dataclass(frozen=True)
@@ -116,12 +128,11 @@ class FieldRecord:
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "FieldRecord":
-        shown = saved["shown"]
         audit = saved["audit"]
         parts: dict[str, Any] = {
             "opening": OpenField(**saved["opening"]),
             "received": Progress(**saved["received"]),
-            "shown": MapFacts(**shown | {"progress": Progress(**shown["progress"])}),
+            "shown": MapFacts.of(saved["shown"]),
             "state": FieldState(saved["state"]),
             "audit": AuditFacts(**audit | {"estimate": audit["estimate"] and Estimate(**audit["estimate"])}),
             "overlay": saved["overlay"] and Overlay(**saved["overlay"]),

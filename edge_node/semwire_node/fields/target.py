@@ -140,6 +140,7 @@ class FieldTarget:
             memory_bytes=life.memory_bytes,
             wanted_bytes=memory_needed(record, self._scope) if wants_memory else 0,
             has_unsaved_parts=bool(life.parts.unsaved),
+            health=record.shown.health,
         )
 
     def answer(self, query: Any) -> Pending:

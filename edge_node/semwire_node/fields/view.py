@@ -41,6 +41,7 @@ class FieldView:
         opening = record.opening
         if not record.whole_revision <= since <= record.revision:
             since = 0
+        registration = record.shown.registration
         shown, found = self._shown(since)
         blocks, labels, confidence, measured = shown.since(since, self.scope.classes.lookup())
         return Change(
@@ -52,7 +53,9 @@ class FieldView:
             shape=opening.shape,
             origin=opening.origin,
             pixel_um=self.scope.start.pixel_um,
-            offset=record.shown.offset,
+            offset=registration.offset(opening.shape, record.shown.progress.points),
+            registration=None if registration.is_shift else registration,
+            health=record.shown.health,
             since=since,
             revision=record.revision,
             state=record.state.on_the_wire,
@@ -98,7 +101,7 @@ class FieldView:
     def _is_audited(self) -> bool:
         """Audits judged the model's labels, and say nothing of others."""
         overlay = self.record.current_overlay
-        return not (overlay and overlay.relabelled)
+        return self.record.shown.is_auditable and not (overlay and overlay.relabelled)
 
     def _model_map(self) -> PublishedMap | None:
         if self.live:
@@ -129,7 +132,13 @@ def describe(record: FieldRecord) -> FieldInfo:
     opening = record.opening
     state = record.state.on_the_wire
     return FieldInfo(
-        opening.field, opening.shape, opening.origin, state, record.received.points, identity=identity_of(opening)
+        opening.field,
+        opening.shape,
+        opening.origin,
+        state,
+        record.received.points,
+        identity=identity_of(opening),
+        health=record.shown.health,
     )
 
 

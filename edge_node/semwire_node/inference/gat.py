@@ -14,8 +14,9 @@ from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import EdgeRows, JointGraph
 from semwire_node.inference import tables
 from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.footing import Footing, as_reported
 from semwire_node.inference.inputs import Batch, FieldInputs
-from semwire_node.inference.model import Patch
+from semwire_node.inference.model import Forgetful, Patch
 
 # Measured: smaller calls pay more in overhead than they gain in cache.
 _SCRATCH_FLOATS = 1 << 18
@@ -142,7 +143,7 @@ class Attention:
         yield len(targets)
 
 
-class GatSegmenter:
+class GatSegmenter(Forgetful):
     """A field under a GAT alone, at the image's own scale."""
 
     def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
@@ -161,15 +162,16 @@ class GatSegmenter:
         )
         self.graph = self._attention.graph
         self.logits = self._attention.logits
-        self.offset = (0, 0)
+        self._inputs = inputs
         self.class_ids = range(len(network.classes))
         self.refresh: Work | None = None
 
+    @property
+    def footing(self) -> Footing:
+        return as_reported(self._inputs)
+
     def update(self, batch: Batch, closing: bool) -> Work:
         return self._attention.update(batch)
-
-    def finish(self) -> None:
-        """Fields of a trained model leave nothing to each other."""
 
     def own_label(self, point: int) -> int:
         y, x = self.graph.yx[point]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semwire_node.arrays import kernel
+from semwire_node.inference.image_channels import ChannelMix, mix_channels
 
 BINS = 256
 HALO = 4
@@ -25,24 +26,26 @@ class Scale(NamedTuple):
     noise: float
     spread: float
     """The width of the grey range that holds most pixels, in units of the noise."""
+    mix: ChannelMix = ChannelMix()
 
 
-def estimate_scale(image: np.ndarray, scanned: np.ndarray) -> Scale:
-    """From an even sample of the scanned pixels of an (h, w, c) image, whose channels are averaged."""
+def estimate_scale(image: np.ndarray, scanned: np.ndarray, mix: ChannelMix | None = None) -> Scale:
+    """From an even sample of the scanned pixels of an (h, w, c) image."""
     pixels = np.flatnonzero(scanned)
     pixels = pixels[:: 1 + len(pixels) // _SAMPLE]
     if not len(pixels):
         return Scale(0.0, 1.0, 1.0)
     flat = image.reshape(scanned.size, -1)
     beside = np.minimum(pixels + 1, scanned.size - 1)
-    grey, other = (flat[each].mean(axis=1, dtype=float) for each in (pixels, beside))
+    mix = mix or mix_channels(flat[pixels], flat[beside])
+    grey, other = (mix.grey(flat[each]) for each in (pixels, beside))
     # Clipped black and white have no noise, and say nothing of the rest's.
     clipped = (grey == other) & ((grey == grey.min()) | (grey == grey.max()))
     steps = np.sort(np.abs(grey - other)[scanned.ravel()[beside] & ~clipped])
     low, median, high = np.percentile(grey if clipped.all() else grey[~clipped], [2, 50, 98])
     quiet = steps[: 1 + len(steps) * 3 // 4]
     noise = max(1.5 * quiet.mean() if len(quiet) else 0.0, (high - low) / 300) or np.ptp(grey) / 300 or 1.0
-    return Scale(float(median), float(noise), float(max((high - low) / noise, 1.0)))
+    return Scale(float(median), float(noise), float(max((high - low) / noise, 1.0)), mix)
 
 
 class GreyImage(NamedTuple):
@@ -60,7 +63,7 @@ class GreyImage(NamedTuple):
 
     def load(self, image: np.ndarray, scale: Scale, window: tuple[slice, slice]) -> None:
         """Take in a window of the image. `prepare` must follow, for the window and `HALO` around it."""
-        grey = (image[window].mean(axis=2, dtype=float) - scale.median) / scale.noise
+        grey = (scale.mix.grey(image[window]) - scale.median) / scale.noise
         self.grey[window] = np.clip(grey, -1e6, 1e6)
 
     def around(self, window: tuple[slice, slice]) -> np.ndarray:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import grown, inlined, kernel
-from semwire_node.channels import ChannelMap
+from semwire_node.arrays import grown, kernel
+from semwire_node.inference.measurements import Counts, Values
+from semwire_node.screening.borders import Borders, find_borders
 
 
 def full_scale(dtype: np.dtype) -> int:
@@ -17,64 +18,13 @@ def unit_image(image: np.ndarray) -> np.ndarray:
     return image.reshape(*image.shape[:2], -1) / np.float32(full_scale(image.dtype))
 
 
-def stored_bytes(data: np.ndarray) -> int:
-    """About what `Counts` or `Values` takes for these checked measurements."""
-    if data.dtype.kind == "f":
-        return 8 * (data.size + len(data))
-    size = 32 * len(data) + 2 * int(np.count_nonzero(data))
-    # A count takes another byte for each 7 bits.
-    for bits in range(7, int(data.max(initial=0)).bit_length(), 7):
-        size += int(np.count_nonzero(data >= 1 << bits))
-    return size
+class Screening(NamedTuple):
+    """This is how a model that maps minerals from spectra wants a field's input to be taken."""
 
-
-class Counts:
-    """Spectra, stored sparse: each measurement is (channel gap, count) pairs of base-128 varints.
-
-    That is about 2 bytes for each channel that has a count, at any dose.
-    """
-
-    def __init__(self) -> None:
-        self._bytes = np.zeros(0, np.uint8)
-        self._used = 0
-        self._records = np.zeros((0, 3), np.int64)  # start, end, the point's previous record
-        self._count = 0
-        self._latest = np.zeros(0, np.int32)
-
-    def add(self, points: np.ndarray, total: int, counts: np.ndarray) -> None:
-        self._bytes = grown(self._bytes, self._used + 8 * int(np.count_nonzero(counts)))
-        self._records = grown(self._records, self._count + len(points))
-        self._latest = grown(self._latest, total, -1)
-        self._used = _pack(points, counts, self._bytes, self._used, self._records, self._count, self._latest)
-        self._count += len(points)
-
-    def read(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
-        """(n, channels.size) float32 sums of every measurement at each point."""
-        return _unpack(points, 1, self._bytes, self._records, self._latest, channels)
-
-    def total(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
-        """The sum of what `read` gives for one or more points."""
-        return _unpack(points, len(points), self._bytes, self._records, self._latest, channels)[0]
-
-
-class Values:
-    """Signed measurements, such as heights."""
-
-    def __init__(self, channels: int) -> None:
-        self._sums = np.zeros((0, channels))
-        self._repeats = np.zeros((0, 1))
-
-    def add(self, points: np.ndarray, total: int, values: np.ndarray) -> None:
-        self._sums = grown(self._sums, total)
-        self._repeats = grown(self._repeats, total)
-        _add_rows(self._sums, self._repeats, points, values.astype(np.float64))
-
-    def read(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
-        """(n, channels.size) float32 means of every measurement at each point."""
-        return channels.apply(self._sums[points] / self._repeats[points])
-
-    def total(self, points: np.ndarray, channels: ChannelMap) -> np.ndarray:
-        return self.read(points, channels).sum(axis=0)
+    first_channel: int
+    """Counts below it are the detector's own noise."""
+    skips_empty: bool
+    """Whether empty spectra are kept from the model, which cannot tell what they mean."""
 
 
 class Batch(NamedTuple):
@@ -92,23 +42,49 @@ class Batch(NamedTuple):
 class FieldInputs:
     """Points are numbered in the order their pixels were first measured."""
 
-    def __init__(self, shape: tuple[int, int], kind: str, channels: int) -> None:
+    def __init__(self, shape: tuple[int, int], kind: str, channels: int, screening: Screening | None = None) -> None:
         self.shape = shape
+        self.screening = screening
+        self.scanned = np.zeros(shape, np.bool_)
         self.image = np.zeros((*shape, 0), np.float32)
-        self.data = Counts() if kind == "counts" else Values(channels)
+        self.data = Counts(screening.first_channel if screening else 0) if kind == "counts" else Values(channels)
         self.measurements = 0
         self.point_at = np.full(shape, -1, np.int32)
         self._yx = np.zeros((0, 2), np.int32)
+        self.times = np.zeros(0, np.int32)
+        """Of each point's first measurement: how many the field had before it."""
+        self.skipped_yx = np.zeros((0, 2), np.int32)
+        self.skipped_in_a_row = 0
         self._points = self._taken = 0
         self.windows: list[tuple[slice, slice]] = []
         self._windows_taken = 0
         self.mask: np.ndarray | None = None
         self.masks = 0
+        """How often the mask or the excluded pixels were set."""
+        self._excluded_by_user: np.ndarray | None = None
+        self._borders = Borders()
+        self._windows_with_borders = 0
+        self._excluded: np.ndarray | None = None
         self._touched: list[np.ndarray] = []
 
     @property
     def yx(self) -> np.ndarray:
         return self._yx[: self._points]
+
+    @property
+    def counts(self) -> Counts:
+        assert isinstance(self.data, Counts)
+        return self.data
+
+    @property
+    def excluded(self) -> np.ndarray | None:
+        """The pixels that are no specimen, if any are. It is a new array whenever they change."""
+        if self.screening and self._windows_with_borders < len(self.windows):
+            self._windows_with_borders = len(self.windows)
+            if (borders := find_borders(self.image, self.scanned)) != self._borders:
+                self._borders = borders
+                self._join_excluded()
+        return self._excluded
 
     def add_tile(self, origin: tuple[int, int], image: np.ndarray) -> None:
         tile = unit_image(image)
@@ -116,11 +92,15 @@ class FieldInputs:
             self.image = np.zeros((*self.shape, tile.shape[2]), np.float32)
         window = slice(origin[0], origin[0] + tile.shape[0]), slice(origin[1], origin[1] + tile.shape[1])
         self.image[window] = tile
+        self.scanned[window] = True
         self.windows.append(window)
 
     def add_points(self, yx: np.ndarray, data: np.ndarray) -> None:
+        if self.screening and self.screening.skips_empty:
+            yx, data = self._without_empty(yx, data, self.screening.first_channel)
         self._yx = grown(self._yx, self._points + len(yx))
-        points, self._points = _number(yx, self.point_at, self._yx, self._points)
+        self.times = grown(self.times, len(self._yx))
+        points, self._points = _number(yx, self.point_at, self._yx, self._points, self.times, self.measurements)
         # One array type for read-only and writable input, or Numba compiles each twice.
         data = np.ascontiguousarray(data).view()
         data.flags.writeable = False
@@ -129,8 +109,14 @@ class FieldInputs:
         self._touched.append(points)
 
     def set_mask(self, bits: np.ndarray) -> None:
-        pixels = self.shape[0] * self.shape[1]
-        self.mask = np.unpackbits(bits, count=pixels).reshape(self.shape).view(bool)
+        self.mask = self._unpacked(bits)
+        self.masks += 1
+
+    def exclude(self, bits: np.ndarray, undo: bool) -> None:
+        if self._excluded_by_user is None:
+            self._excluded_by_user = np.zeros(self.shape, np.bool_)
+        self._excluded_by_user[self._unpacked(bits)] = not undo
+        self._join_excluded()
         self.masks += 1
 
     def take_batch(self) -> Batch:
@@ -144,17 +130,30 @@ class FieldInputs:
         self._taken = self._points
         return batch
 
+    def _unpacked(self, bits: np.ndarray) -> np.ndarray:
+        return np.unpackbits(bits, count=self.scanned.size).reshape(self.shape).view(bool)
+
+    def _join_excluded(self) -> None:
+        excluded = np.ones(self.shape, np.bool_)
+        excluded[self._borders.inside(self.shape)] = False
+        if self._excluded_by_user is not None:
+            excluded |= self._excluded_by_user
+        self._excluded = excluded if excluded.any() else None
+
+    def _without_empty(self, yx: np.ndarray, counts: np.ndarray, first_channel: int) -> tuple[np.ndarray, np.ndarray]:
+        has_counts = np.asarray(counts[:, first_channel:].any(axis=1))
+        if has_counts.all():
+            self.skipped_in_a_row = 0 if len(yx) else self.skipped_in_a_row
+            return yx, counts
+        self.skipped_yx = np.concatenate([self.skipped_yx, yx[~has_counts]])
+        self.skipped_in_a_row = int(has_counts[::-1].argmax()) if has_counts.any() else self.skipped_in_a_row + len(yx)
+        return yx[has_counts], counts[has_counts]
+
 
 @kernel
-def _add_rows(sums: np.ndarray, repeats: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
-    for n, point in enumerate(points):
-        repeats[point, 0] += 1
-        for channel in range(values.shape[1]):
-            sums[point, channel] += values[n, channel]
-
-
-@kernel
-def _number(yx: np.ndarray, point_at: np.ndarray, known: np.ndarray, total: int) -> tuple[np.ndarray, int]:
+def _number(
+    yx: np.ndarray, point_at: np.ndarray, known: np.ndarray, total: int, times: np.ndarray, time: int
+) -> tuple[np.ndarray, int]:
     points = np.empty(len(yx), np.int32)
     for n in range(len(yx)):
         y = yx[n, 0]
@@ -163,89 +162,7 @@ def _number(yx: np.ndarray, point_at: np.ndarray, known: np.ndarray, total: int)
             point_at[y, x] = total
             known[total, 0] = y
             known[total, 1] = x
+            times[total] = time + n
             total += 1
         points[n] = point_at[y, x]
     return points, total
-
-
-@inlined
-def _put(packed: np.ndarray, at: int, value: int) -> int:
-    while value >= 128:
-        packed[at] = (value & 127) | 128
-        value = value >> 7
-        at = at + 1
-    packed[at] = value
-    return at + 1
-
-
-@inlined
-def _get(packed: np.ndarray, at: int) -> tuple[int, int]:
-    value = 0
-    shift = 0
-    while packed[at] >= 128:
-        value |= (packed[at] & 127) << shift
-        shift = shift + 7
-        at = at + 1
-    return value | packed[at] << shift, at + 1
-
-
-@kernel
-def _pack(
-    points: np.ndarray,
-    counts: np.ndarray,
-    packed: np.ndarray,
-    at: int,
-    records: np.ndarray,
-    first: int,
-    latest: np.ndarray,
-) -> int:
-    filled = np.empty(counts.shape[1] + 1, np.int64)
-    for n, point in enumerate(points):
-        # Whether a channel has a count is a coin toss, so they are listed without a branch.
-        found = 0
-        for channel in range(counts.shape[1]):
-            filled[found] = channel
-            found += counts[n, channel] != 0
-        start = at
-        previous = 0
-        for channel in filled[:found]:
-            at = _put(packed, _put(packed, at, channel - previous), np.int64(counts[n, channel]).item())
-            previous = channel
-        records[first + n, 0] = start
-        records[first + n, 1] = at
-        records[first + n, 2] = latest[point]
-        latest[point] = first + n
-    return at
-
-
-@kernel
-def _unpack(
-    points: np.ndarray, group: int, packed: np.ndarray, records: np.ndarray, latest: np.ndarray, channels: ChannelMap
-) -> np.ndarray:
-    starts, targets, weights, size = channels
-    spectra = np.empty((len(points) // group, size), np.float32)
-    total = np.zeros(size)  # float64, so that the order of repeats does not show
-    for n, point in enumerate(points):
-        record = latest[point]
-        while record >= 0:
-            at = records[record, 0]
-            channel = 0
-            while at < records[record, 1]:
-                gap, at = _get(packed, at)
-                count, at = _get(packed, at)
-                channel += gap
-                for entry in range(starts[channel], starts[channel + 1]):
-                    total[targets[entry]] += count * weights[entry]
-            record = records[record, 2]
-        if (n + 1) % group == 0:
-            for target in range(size):
-                spectra[n // group, target] = total[target]
-                total[target] = 0
-    return spectra
-
-
-def positions(yx: np.ndarray, offset: tuple[int, int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of the image at which points lie."""
-    if not any(offset):
-        return yx[:, 0], yx[:, 1]
-    return np.clip(yx[:, 0] + offset[0], 0, shape[0] - 1), np.clip(yx[:, 1] + offset[1], 0, shape[1] - 1)

@@ -10,7 +10,8 @@ from semwire.wire.messages import Channels, Phase, SplitPhase, StartRun, TeachPh
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.footing import Footing
+from semwire_node.inference.inputs import Batch, FieldInputs, Screening
 from semwire_node.phases.library import Entry, Library
 from semwire_node.registry import Registry
 
@@ -26,19 +27,23 @@ class Patch(NamedTuple):
 class Segmenter(Protocol):
     """The state of one open field. Its work appends to `patches`, which the field publishes in order."""
 
-    graph: JointGraph
-    offset: tuple[int, int]
-    """Added to a point's position, this gives its pixel in the image."""
     refresh: Work | None
     """Work that improves the map but that no input waits for. It is advanced only between updates, and
     the segmenter sets it to None when it is done."""
+
+    @property
+    def graph(self) -> JointGraph:
+        """Of the points that are evidence, at their pixels in the image. It is a new one if any moves or leaves."""
+
+    @property
+    def footing(self) -> Footing: ...
 
     @property
     def class_ids(self) -> Sequence[int]:
         """Every class that the map may hold."""
 
     def own_label(self, point: int) -> int:
-        """The class that a full EDS map would give this point's pixel."""
+        """The class that a full EDS map would give the pixel of this point of the graph."""
 
     def update(self, batch: Batch, closing: bool) -> Work: ...
 
@@ -85,6 +90,10 @@ class Model(Protocol):
 
     @property
     def notes(self) -> tuple[str, ...]: ...
+
+    @property
+    def screening(self) -> Screening | None:
+        """None unless its labels come from spectra. Those then count only near a spectrum, and not on a data bar."""
 
     @property
     def classes(self) -> Mapping[int, Phase]: ...
@@ -142,6 +151,7 @@ class FixedClasses:
 
     takes_library: ClassVar[bool] = False
     notes: tuple[str, ...] = ()
+    screening: Screening | None = None
     classes: Mapping[int, Phase]
 
     def reference(self, key: int) -> np.ndarray | None:

@@ -10,10 +10,12 @@ from semwire_node.arrays import Work
 from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.footing import Footing, as_reported
 from semwire_node.inference.gat import GatSegmenter
-from semwire_node.inference.inputs import Batch, FieldInputs
+from semwire_node.inference.inputs import Batch, FieldInputs, Screening
 from semwire_node.inference.model import ExampleInput, FixedClasses, Forgetful, Patch
 from semwire_node.inference.windowed import WindowedNetwork
+from semwire_node.phases.binning import first_channel
 from semwire_node.phases.library import Library
 
 # One call of the light U-Net then takes a few milliseconds, so other work does not wait long.
@@ -34,6 +36,8 @@ class TrainedModel(FixedClasses):
             if start.kind != network.kind and len(start.channels):
                 raise InputError("model_mismatch", f"the run has {start.kind} but the model needs {network.kind}")
             self.channels = match_channels(start.channels, network.channels)
+            if start.kind == "counts" and not network.unet and bundle.manifest.graph.reach_px is None:
+                self.screening = Screening(first_channel(start.channels), skips_empty=True)
         elif len(start.channels):
             self.notes = (f"model {bundle.manifest.name} looks at the image alone; points are stored, but not used",)
         if start.beam_kv and network.beam_kv and abs(start.beam_kv - network.beam_kv) > 0.1 * network.beam_kv:
@@ -82,7 +86,6 @@ class TrainedModel(FixedClasses):
 
 class WindowedSegmenter(Forgetful):
     def __init__(self, bundle: Bundle, channels: ChannelMap, inputs: FieldInputs, patches: list[Patch]) -> None:
-        self.offset = (0, 0)
         self.refresh: Work | None = None
         self.class_ids = range(len(bundle.manifest.trained.classes))
         self.graph = JointGraph(inputs.shape, GraphSettings())
@@ -92,6 +95,10 @@ class WindowedSegmenter(Forgetful):
         self._inputs = inputs
         self._patches = patches
         self._blank = np.zeros((0, 0, len(bundle.manifest.trained.image_scale)), np.float32)
+
+    @property
+    def footing(self) -> Footing:
+        return as_reported(self._inputs)
 
     def update(self, batch: Batch, closing: bool) -> Work:
         inputs = self._inputs

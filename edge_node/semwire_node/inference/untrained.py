@@ -7,6 +7,7 @@ from semwire.wire.messages import StartRun
 from semwire_node.arrays import Work
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import Batch, FieldInputs
 from semwire_node.inference.model import MODELS, ExampleInput, FixedClasses, Forgetful, Model, Patch, Segmenter
 from semwire_node.phases.library import Library
@@ -43,7 +44,7 @@ class BlankSegmenter(Forgetful):
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.graph = JointGraph(shape, GraphSettings())
-        self.offset = (0, 0)
+        self.footing = Footing()
         self.class_ids = ()
         self.refresh: Work | None = None
 

@@ -9,6 +9,7 @@ from semwire.wire.messages import (
     AddPoints,
     AddTile,
     CloseField,
+    ExcludePixels,
     GetResult,
     OpenField,
     SetMask,
@@ -50,6 +51,9 @@ class LocalField:
 
     def set_mask(self, mask: np.ndarray) -> None:
         self._engine.apply(SetMask(*self._address, np.packbits(mask)))
+
+    def exclude(self, mask: np.ndarray, undo: bool = False) -> None:
+        self._engine.apply(ExcludePixels(*self._address, np.packbits(mask), undo))
 
     def suggest(self, count: int, audit_share: float = AUDIT_SHARE) -> np.ndarray:
         """Suggestions from a map that reflects every point so far."""

@@ -10,6 +10,11 @@ from semwire_node.channels import ChannelMap, describe, rebin
 _EDGES_KEV = np.concatenate([np.arange(0.17, 4.0, 0.06), np.arange(4.01, 10, 0.12), np.arange(10.01, 18.1, 0.4)])
 
 
+def first_channel(channels: Channels) -> int:
+    """The lowest that holds X-rays, and not the detector's zero peak."""
+    return int(np.searchsorted(channels.edges_kev[:-2], _EDGES_KEV[0])) if isinstance(channels, EnergyAxis) else 0
+
+
 def phase_bins(channels: Channels) -> ChannelMap:
     if not isinstance(channels, EnergyAxis):
         bins = ChannelMap.identity(len(channels))

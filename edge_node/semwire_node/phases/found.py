@@ -20,6 +20,8 @@ class Found(NamedTuple):
         return cls(Mixture(*saved[0]), *saved[1:])
 
     def posterior(self, counts: np.ndarray) -> np.ndarray:
+        if not len(self.owners):
+            return np.zeros((len(counts), self.phase_count), np.float32)
         return self.parts.posterior(counts)[0] @ (self.owners[:, None] == np.arange(self.phase_count)).astype(
             np.float32
         )

@@ -17,7 +17,7 @@ from semwire_node.phases.binning import phase_bins
 from semwire_node.phases.corrections import Corrections
 from semwire_node.phases.counting import Mixture, distance, shares
 from semwire_node.phases.library import Library
-from semwire_node.phases.naming.descriptions import Description, Namer, Reading
+from semwire_node.phases.naming.descriptions import Description, Namer, Reading, background
 from semwire_node.phases.naming.legend import distinct_colors, distinct_phases
 from semwire_node.phases.naming.spectra import SpectrumNamer
 from semwire_node.phases.naming.windows import WindowNamer
@@ -62,6 +62,7 @@ class PhaseRegistry:
         self.corrections = Corrections()
         self._latest_ids: list[int] = []
         """Of the field that was last named."""
+        self._hole_id: int | None = None
         self._namer: Namer
         if isinstance(channels, EnergyAxis):
             self._namer = SpectrumNamer(channels, beam_kv, library)
@@ -74,6 +75,7 @@ class PhaseRegistry:
             "settled": self.settled,
             "settled_ids": self.settled_ids,
             "latest_ids": self._latest_ids,
+            "hole_id": self._hole_id,
             "records": self.records,
             "corrections": self.corrections,
             "namer": self._namer.state(),
@@ -86,6 +88,7 @@ class PhaseRegistry:
         self.settled = Mixture(*state["settled"])
         self.settled_ids = list(state["settled_ids"])
         self._latest_ids = list(state["latest_ids"])
+        self._hole_id = state["hole_id"]
         self.records = list(map(Record.of, state["records"]))
         self.corrections = Corrections.of(state["corrections"])
         self._namer.restore(state["namer"])
@@ -102,7 +105,7 @@ class PhaseRegistry:
         """Settled phases first. Other open fields may hold a few more."""
         children = [division.child for division in self.corrections.divisions]
         ids = dict.fromkeys([*self.settled_ids, *children, *self._latest_ids])
-        return [key for key in ids if key not in self.corrections.retired]
+        return [key for key in ids if key not in self.corrections.retired and key != self._hole_id]
 
     def listed_shares(self) -> Generator[int, None, np.ndarray]:
         """Those of the library's materials, in the bins."""
@@ -111,7 +114,7 @@ class PhaseRegistry:
     def identify(self, found: Mixture, taken: list[int]) -> list[int]:
         """An id for each phase found, other than those `taken`: that of a like earlier phase, or a new one."""
         reserved = {*taken, *self.corrections.retired, *(each.child for each in self.corrections.divisions)}
-        free = [key for key in range(len(self.records)) if key not in reserved]
+        free = [key for key in range(len(self.records)) if key not in reserved and key != self._hole_id]
         earlier = np.array([self.records[key].sums for key in free]).reshape(-1, self.bins.size)
         doubts = np.array([0.02 / (1 + self.records[key].size) ** 0.5 for key in free])
         models = shares(earlier)
@@ -134,6 +137,13 @@ class PhaseRegistry:
         used = {self.phases[other].color for other in (*beside, *self.ids_in_use)}
         self.phases[key] = Phase(key, f"Phase {key}", unused_color(used), "unknown")
         return key
+
+    def hole_id(self) -> int:
+        """That of the background which gives too few counts to have a spectrum."""
+        if self._hole_id is None:
+            self._hole_id = self.add(np.zeros(self.bins.size), 0.0, ())
+            self.phases[self._hole_id] = replace(background().phase, id=self._hole_id)
+        return self._hole_id
 
     def settle(self, ids: list[int], added: Mixture) -> None:
         """Take in what a closing field added to each of its phases."""

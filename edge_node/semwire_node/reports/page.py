@@ -28,6 +28,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums } div { ov
 th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #e8ebef } .text { text-align: left }
 i { display: inline-block; width: .8em; height: .8em; margin-right: .4em; border-radius: 2px } p { color: #4a5565 }
 """
+_MOST_WARNINGS = 5
 
 
 def _count(number: float, noun: str) -> str:
@@ -175,6 +176,10 @@ def render(
         f"background; of the rest, {summary['unknown_pct']:.1f}% is unknown.<br>"
         + escape("; ".join(f"{key} {value}" for key, value in about.items() if value))
         + "</p>",
+        *(f"<p><b>Warning:</b> {escape(concern.message)}.</p>" for concern in tables.health[:_MOST_WARNINGS]),
+        f"<p><b>Warning:</b> about.csv lists all {len(tables.health)} warnings.</p>"
+        if len(tables.health) > _MOST_WARNINGS
+        else "",
         *(f"<p><b>Note:</b> {escape(note)}.</p>" for note in tables.notes),
         _embed(_map(tables, stitched), "The phase map"),
         f"<h2>Modal mineralogy</h2><p>{basis} Mass shares are among the phases of known density, "

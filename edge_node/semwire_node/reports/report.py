@@ -53,6 +53,7 @@ def write_report(
             "run": info.name,
             **about,
             **tables.summary,
+            **{f"warning {i}, {each.code}": each.message for i, each in enumerate(tables.health, 1)},
             **{f"note {i}": note for i, note in enumerate(tables.notes, 1)},
         }
         sheets = {"about": {"item": np.array(list(facts)), "value": np.array([_short(v) for v in facts.values()])}}

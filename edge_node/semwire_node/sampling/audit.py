@@ -37,6 +37,14 @@ class Audit:
         self._ratios = np.zeros(3)
         self.pairs: tuple[tuple[int, int, int], ...] = ()
         """What the map said, what the spectrum said, and how often."""
+        self.has_started_over = False
+
+    def start_over(self) -> None:
+        """Earlier audits compared the map with spectra from other places."""
+        self._asked.clear()
+        self._rows.clear()
+        self.pairs = ()
+        self.has_started_over = True
 
     def ask(self, pixel: int, label: int, expected_error: float, points: int) -> None:
         """Note what the map says of a pixel that is about to be measured, and how likely it thinks that is wrong."""

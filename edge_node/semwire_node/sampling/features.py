@@ -34,20 +34,17 @@ class SamplingPlanes(NamedTuple):
 
 
 @kernel
-def measure_spacing(
-    blocks: np.ndarray, spacing: np.ndarray, nearest: np.ndarray, yx: np.ndarray, offset: tuple[int, int]
-) -> None:
+def measure_spacing(blocks: np.ndarray, spacing: np.ndarray, nearest: np.ndarray, yx: np.ndarray) -> None:
     height, width = spacing.shape
     for block in range(len(blocks)):
         top = blocks[block, 0] * BLOCK
         left = blocks[block, 1] * BLOCK
         for y in range(top, min(top + BLOCK, height)):
-            row = min(max(y - offset[0], 0), height - 1) * width
             for x in range(left, min(left + BLOCK, width)):
-                point = nearest[np.uint64(row + min(max(x - offset[1], 0), width - 1)), 0]
+                point = nearest[np.uint64(y * width + x), 0]
                 spacing[y, x] = _FAR_PX
                 if point >= 0:
-                    distance2 = (yx[point, 0] + offset[0] - y) ** 2 + (yx[point, 1] + offset[1] - x) ** 2
+                    distance2 = (yx[point, 0] - y) ** 2 + (yx[point, 1] - x) ** 2
                     spacing[y, x] = min(np.sqrt(np.float32(distance2)), _FAR_PX)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from semwire.wire.messages import Refusal, Reply
+from semwire.wire.messages import CONCERN_CODES, Refusal, Reply
 from semwire_node.engine.member import Member
 from semwire_node.engine.target import Progress, TargetStatus
 from semwire_node.worker.dispatch import Dispatcher
@@ -23,6 +23,7 @@ _GAUGES = {
     "fields": "In the journal",
     "fields_in_memory": "Open and not idle",
     "fields_failed": "In the journal",
+    **{f"fields_{code}": "In the journal, with this concern" for code in CONCERN_CODES},
     "subscribers": "Connected",
     "memory_bytes": "Resident",
     "journal_bytes": "On disk",
@@ -95,6 +96,7 @@ class Metrics:
             "fields": sum(len(run.members) for run in runs),
             "fields_in_memory": len(in_memory),
             "fields_failed": sum(run.count("failed") for run in runs),
+            **{f"fields_{code}": sum(run.count_concerns(code) for run in runs) for code in CONCERN_CODES},
             "subscribers": len(dispatcher.subscribers),
             "memory_bytes": psutil.Process().memory_info().rss,
             "journal_bytes": dispatcher.journal.size_bytes,

@@ -75,7 +75,7 @@ class ClassFreeNetwork(nn.Module):
     def inputs(self, episode: Episode, pixels: np.ndarray, pooled: bool) -> tuple[Evidence, list[Tensor]]:
         graph = episode.graph
         beliefs = episode.pooled if pooled and episode.pooled else episode.raw
-        seen = graph.nearest.points, graph.yx, (0, 0), episode.planes, episode.spread, episode.table
+        seen = graph.nearest.points, graph.yx, episode.planes, episode.spread, episode.table
         evidence = Evidence(*gather(pixels, *seen, beliefs, pooled))
         needed, places = np.unique(np.vstack([pixels, evidence.ends]), return_inverse=True)
         patches, places_tensor = as_tensors(self, episode.planes.prepare(needed), places.ravel())

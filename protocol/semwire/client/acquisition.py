@@ -10,7 +10,13 @@ from numpy.typing import ArrayLike
 
 from semwire.client.session import Session
 from semwire.errors import InputError
-from semwire.wire.messages import Estimate, Suggest, Suggestions
+from semwire.wire.messages import Concern, Estimate, Suggest, Suggestions
+
+DEAD_POINTS = 300
+_STAYED_DEAD = (
+    "the last {:,} spectra were empty, so the loop stopped. Check that the beam is on and the detector is in and "
+    "counting, then call acquire again"
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class StopRule:
     time_s: float | None
     error: float | None
     """Met when the upper end of the estimate's 95% interval is no more than this."""
+    dead_points: int | None = DEAD_POINTS
+    """Met when this many spectra in a row were empty."""
 
     def __post_init__(self) -> None:
         if self.budget is None and self.time_s is None and self.error is None:
@@ -32,6 +40,8 @@ class StopRule:
             raise InputError("bad_value", f"budget is {self.budget}; give a share like 0.03 or a count like 5000")
         if self.error is not None and not 0 < self.error < 1:
             raise InputError("bad_value", f"target_error is {self.error}; give a share, like 0.05")
+        if self.dead_points is not None and self.dead_points < 1:
+            raise InputError("bad_value", f"dead_points is {self.dead_points}; give a count like 300, or None")
 
     def points(self, pixels: int) -> int:
         return max(1, round(self.budget * pixels)) if isinstance(self.budget, float) else self.budget or pixels
@@ -44,8 +54,10 @@ class Acquisition:
     """How many of them came from a plain grid because the worker was slow or away."""
     seconds: float
     stopped_by: str
-    """`budget`, `time`, `error`, or `exhausted` if no pixel was left."""
+    """`budget`, `time`, `error`, `dead_detector`, or `exhausted` if no pixel was left."""
     estimate: Estimate | None
+    health: tuple[Concern, ...] = ()
+    """As the worker last reported it."""
 
 
 def short_path(yx: np.ndarray) -> np.ndarray:
@@ -90,6 +102,8 @@ def acquire(
     points = 0
     grid_points = 0
     estimate = None
+    health: tuple[Concern, ...] = ()
+    empty_points = 0
     stopped_by = "budget"
     session.ask_ahead(query(min(batch, budget)))
     wait_s = max(patience_s, 1.0)  # the first answer has the whole image to look at
@@ -102,6 +116,7 @@ def acquire(
         wait_s = patience_s if answer else 0.0
         if answer:
             estimate = answer.estimate
+            health = answer.health
             yx = answer.yx[free[answer.yx[:, 0], answer.yx[:, 1]]][:count]
             if stop.error is not None and estimate and estimate.high <= stop.error:
                 stopped_by = "error"
@@ -111,12 +126,22 @@ def acquire(
         else:
             fresh = (position for position in grid if free[position])
             yx = np.array([position for _, position in zip(range(count), fresh, strict=False)], np.int32)
-            grid_points += len(yx)
+        # The worker can tell holes and noise from counts. Without it, only spectra of all zeros are known to be empty.
+        dead_points = min(answer.dead_points, points) if answer else empty_points
+        if stop.dead_points is not None and dead_points >= stop.dead_points:
+            stopped_by = "dead_detector"
+            others = (concern for concern in health if concern.code != "empty_spectra")
+            health = (Concern("empty_spectra", _STAYED_DEAD.format(dead_points)), *others)
+            estimate = None
+            break
         if len(yx):
             yx = short_path(yx) if travel else yx
-            send(yx, measure(yx.copy()))
+            counts = measure(yx.copy())
+            send(yx, counts)
             points += len(yx)
+            grid_points += 0 if answer else len(yx)
+            empty_points = 0 if np.any(counts) else empty_points + len(yx)
         elif not answer or not len(answer.yx):
             stopped_by = "exhausted"
             break
-    return Acquisition(points, grid_points, time.perf_counter() - started, stopped_by, estimate)
+    return Acquisition(points, grid_points, time.perf_counter() - started, stopped_by, estimate, health)

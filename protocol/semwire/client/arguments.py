@@ -14,6 +14,9 @@ from semwire.wire.messages import (
     Phase,
 )
 
+# PIL's modes whose arrays hold palette indices, transparency or no plain intensities.
+_PLAIN_MODES = {"P": "RGB", "PA": "RGB", "RGBA": "RGB", "LA": "L", "CMYK": "RGB", "YCbCr": "RGB", "HSV": "RGB"}
+
 
 def as_integer(what: str, value: Any) -> int:
     try:
@@ -41,6 +44,17 @@ def as_array(what: str, value: ArrayLike) -> np.ndarray:
         return np.asarray(value)
     except ValueError as error:
         raise InputError("bad_shape", f"{what} is not a regular array: {error}") from None
+
+
+def as_image(what: str, value: Any) -> np.ndarray:
+    """An array or a PIL image, in a type that the wire carries. Other numbers keep their values, as float32."""
+    if getattr(value, "mode", None) in _PLAIN_MODES:
+        value = value.convert(_PLAIN_MODES[value.mode])
+    image = as_array(what, value)
+    if image.dtype.kind not in "biuf" or image.dtype.name in ("uint8", "uint16"):
+        return image
+    with np.errstate(over="ignore"):  # what overflows is refused as not finite
+        return image.astype(np.float32, copy=False)
 
 
 def as_channels(channels: EnergyAxis | Sequence[str]) -> Channels:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from semwire.client.arguments import as_array
 from semwire.client.field import Field
 from semwire.errors import InputError
+from semwire.maps.placing import placed_points
 from semwire.wire.messages import AddPoints, AddTile
 
 
@@ -14,28 +15,32 @@ def measure_region(field: Field, mask: ArrayLike) -> tuple[np.ndarray, int, tupl
     inside = as_array("mask", mask) != 0
     if inside.shape != field.shape:
         raise InputError("bad_shape", f"the mask has shape {inside.shape} but field {field.name} has {field.shape}")
-    offset = field.result().offset
-    image = np.full(field.shape, np.nan, np.float32)
+    result = field.result()
+    is_counted = inside & result.measured
     sums = []
     points = 0
-    for write in field.inputs():
-        if isinstance(write, AddTile):
-            height, width = write.image.shape[:2]
-            top, left = write.origin
-            full_scale = 1 if write.image.dtype.kind == "f" else np.iinfo(write.image.dtype).max
-            image[top : top + height, left : left + width] = (
-                write.image.reshape(height, width, -1).mean(axis=2) / full_scale
-            )
-        elif isinstance(write, AddPoints):
-            rows, columns = np.clip(write.yx.round().astype(int) + offset, 0, np.array(field.shape) - 1).T
-            sums.append(write.data[inside[rows, columns]].sum(axis=0, dtype=float))
-            points += int(inside[rows, columns].sum())
+    for rows, columns, counts in placed_points(field.inputs(AddPoints), result.registration, field.shape):
+        sums.append(counts[is_counted[rows, columns]].sum(axis=0, dtype=float))
+        points += int(is_counted[rows, columns].sum())
     if not points:
         raise InputError(
             "bad_value", f"no point of field {field.name} lies within the mask; widen it, or measure there"
         )
+    image = _first_channel(field)
     greys = image[inside & np.isfinite(image)]
     if not len(greys):
         return np.sum(sums, axis=0), points, None
     low, median, high = np.percentile(greys, [16, 50, 84]).tolist()
     return np.sum(sums, axis=0), points, (median, (high - low) / 2)
+
+
+def _first_channel(field: Field) -> np.ndarray:
+    """As shares of the full scale; NaN where nothing was scanned."""
+    image = np.full(field.shape, np.nan, np.float32)
+    for tile in field.inputs(AddTile):
+        assert isinstance(tile, AddTile)
+        height, width = tile.image.shape[:2]
+        top, left = tile.origin
+        full_scale = 1 if tile.image.dtype.kind == "f" else np.iinfo(tile.image.dtype).max
+        image[top : top + height, left : left + width] = tile.image.reshape(height, width, -1)[..., 0] / full_scale
+    return image

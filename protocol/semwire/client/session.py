@@ -51,6 +51,8 @@ class Session:
         """The number of the last write that was taken."""
         self.lost_until = 0
         """The last write that the worker is known to have lost."""
+        self.warned: set[tuple[str, str]] = set()
+        """The identity of the field, and the code, of each concern that the user has been told of."""
         self._spool_dir = spool_dir
         self._is_aside = is_aside
         self._never_wait = False

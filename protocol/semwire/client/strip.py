@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semwire.client.arguments import as_array, as_integer
+from semwire.client.arguments import as_array, as_image, as_integer
 from semwire.client.session import Session
 from semwire.client.writer import Writer
 from semwire.errors import WorkerError
@@ -30,7 +30,7 @@ class Strip(Writer):
         The deadline counts from then.
         """
         line = as_integer("line", line)
-        image = as_array("lines", image)
+        image = as_image("lines", image)
         checks.check_lines(self.name, self.width, line, image)
         self._check_writable()
         step = min(limits.WRITE_LINES, max(1, _PART_BYTES // image[0].nbytes))

@@ -10,7 +10,7 @@ from semwire.errors import ProtocolError
 from semwire.maps.defects import Defect, read_defects
 from semwire.maps.pictures import as_html
 from semwire.wire.limits import BLOCK
-from semwire.wire.messages import Change, Estimate, Phase
+from semwire.wire.messages import Change, Concern, Estimate, Phase, Registration
 
 
 class Region(NamedTuple):
@@ -30,7 +30,7 @@ class Result:
     state: str
     """`open`, `closed`, `deleted` or `failed`; `error` says why it failed."""
     labels: np.ndarray
-    """(h, w) int16 keys of `classes`; -1 means no evidence yet."""
+    """(h, w) int16 keys of `classes`; -1 means no evidence, or no specimen."""
     measured: np.ndarray
     """(h, w) bool, true where a point was measured and false where the label is inferred."""
     classes: dict[int, Phase]
@@ -44,9 +44,9 @@ class Result:
     origin: tuple[int, int]
     pixel_um: float
     offset: tuple[int, int]
-    """Added to the position a point was reported at, this gives its pixel in the image and this map."""
+    """The shift of `registration` at the field's centre."""
     estimate: Estimate | None
-    """None until 20 audit points from `suggest` have been measured."""
+    """None until 20 audit points from `suggest` have been measured, and while a concern makes it meaningless."""
     audits: tuple[tuple[int, int, int], ...]
     """What the map said, what the spectrum said, and how often, at points drawn from `audited_pixels` pixels."""
     audited_pixels: int
@@ -63,6 +63,10 @@ class Result:
     """Whether stages are under way, so that another revision will follow."""
     identity: str = ""
     """Another field that has had the same name has another."""
+    health: tuple[Concern, ...] = ()
+    """Empty when all is well."""
+    registration: Registration = Registration()  # noqa: RUF009
+    """From the position that a point was reported at, to its pixel in the image and this map."""
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -76,7 +80,8 @@ class Result:
         height, width = self.labels.shape
         return (
             f"<Result {self.run}/{self.field} revision {self.revision}, {self.state}: {height} x {width}, "
-            f"{self.points} points, {len(self.classes)} classes>"
+            f"{self.points} points, {len(self.classes)} classes"
+            f"{''.join(f'; {concern.code}' for concern in self.health)}>"
         )
 
 
@@ -150,6 +155,8 @@ class Mirror:
             diagram=found.diagram,
             refining=change.refining,
             identity=change.identity,
+            health=change.health,
+            registration=change.registration or Registration(change.offset),
         )
 
 

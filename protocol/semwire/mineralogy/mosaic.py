@@ -1,6 +1,6 @@
 """A run's fields as one surface. Each is reduced to its regions as it comes; those are joined at the end.
 
-Where fields overlap, the earlier one counts. Only the pixels on a field's rim are kept for joining, so
+Where fields overlap, the earlier label counts. Only the pixels on a field's rim are kept for joining, so
 memory follows the number of grains, not of pixels.
 """
 
@@ -41,6 +41,8 @@ class Mosaic:
         self.at_points: list[tuple[np.ndarray, np.ndarray]] = []
         """For each field, its measured pixels and the region under each."""
         self._boxes = np.zeros((0, 4), np.int64)
+        self._labelled: dict[int, np.ndarray] = {}
+        """For the boxes with unlabelled pixels, which a later field may fill: a bit for each pixel."""
         self._columns: dict[str, list[np.ndarray]] = defaultdict(list)
         self._regions = 0
 
@@ -147,16 +149,23 @@ class Mosaic:
         return boundary, free
 
     def _uncovered(self, labels: np.ndarray, origin: tuple[int, int]) -> np.ndarray:
-        labels, box = labels.copy(), np.array([*origin, origin[0] + labels.shape[0], origin[1] + labels.shape[1]])
-        starts = np.maximum(self._boxes[:, :2], box[:2]) - origin
-        ends = np.minimum(self._boxes[:, 2:], box[2:]) - origin
-        for (top, left), (bottom, right) in zip(
-            starts[(ends > starts).all(axis=1)], ends[(ends > starts).all(axis=1)], strict=True
-        ):
-            self.overlap += int((labels[top:bottom, left:right] >= 0).sum())
-            labels[top:bottom, left:right] = -1
+        box = np.array([*origin, origin[0] + labels.shape[0], origin[1] + labels.shape[1]])
+        starts = np.maximum(self._boxes[:, :2], box[:2])
+        ends = np.minimum(self._boxes[:, 2:], box[2:])
+        uncovered = labels.copy()
+        for earlier in np.flatnonzero((ends > starts).all(axis=1)).tolist():
+            shared = uncovered[tuple(map(slice, starts[earlier] - origin, ends[earlier] - origin))]
+            is_covered = shared >= 0
+            if earlier in self._labelled:
+                corner = self._boxes[earlier, :2]
+                (top, left), (bottom, right) = starts[earlier] - corner, ends[earlier] - corner
+                is_covered &= np.unpackbits(self._labelled[earlier][top:bottom], axis=1)[:, left:right] > 0
+            self.overlap += int(is_covered.sum())
+            shared[is_covered] = -1
+        if labels.min() < 0:
+            self._labelled[len(self._boxes)] = np.packbits(labels >= 0, axis=1)
         self._boxes = np.vstack([self._boxes, box])
-        return labels
+        return uncovered
 
 
 _SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))

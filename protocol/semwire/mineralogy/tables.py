@@ -8,9 +8,10 @@ import numpy as np
 from semwire.errors import InputError
 from semwire.maps.defects import Defect
 from semwire.maps.mirror import Result
+from semwire.maps.placing import placed_points
 from semwire.mineralogy.modal import Corrections
 from semwire.mineralogy.mosaic import Mosaic
-from semwire.wire.messages import AddPoints, Phase
+from semwire.wire.messages import AddPoints, Concern, Phase, Registration
 
 Table = dict[str, np.ndarray]
 """Columns by name; `pandas.DataFrame(table)` takes one. NaN is a value that is not known."""
@@ -34,11 +35,13 @@ class Tables:
         """`points_of` gives a field's stored points; `keep` is shown each field's counted labels and its place."""
         self.classes: dict[int, Phase] = {}
         self.notes: list[str] = []
+        self.health: tuple[Concern, ...] = ()
+        """The concerns of all fields, each with its field's name."""
         self._mosaic = Mosaic()
         self._corrections = Corrections()
         self._points_of = points_of
         self._densities = densities or {}
-        self._fields: list[tuple[str, tuple[int, ...], tuple[int, int]]] = []
+        self._fields: list[tuple[str, tuple[int, ...], Registration]] = []
         self.stages: dict[str, None] = {}
         self.parted = False
         """Whether a stage has parted touching grains of one phase."""
@@ -47,6 +50,7 @@ class Tables:
         right = 0
         stacked = 0
         unfinished = 0
+        unlabelled = 0
         for result in results:
             origin = result.origin
             # Fields that were never given a place all lie at one origin, and are not one another's overlap.
@@ -62,9 +66,11 @@ class Tables:
             self.parted = self.parted or result.regions is not None
             self.defects |= {result.field: result.defects} if result.defects else {}
             self.notes += [result.error] if result.error else []
+            self.health += tuple(Concern(each.code, f"field {result.field}: {each}") for each in result.health)
+            unlabelled += int(np.count_nonzero(result.labels < 0))
             counted = self._mosaic.add(result, origin)
             self._corrections.add(result, counted)
-            self._fields.append((result.field, result.labels.shape, result.offset))
+            self._fields.append((result.field, result.labels.shape, result.registration))
             if keep:
                 keep(counted, origin)
         self._keys = sorted(
@@ -72,13 +78,15 @@ class Tables:
             key=lambda key: -self._mosaic.pixels[key],
         )
         if not self._keys:
-            raise InputError("bad_value", "no mineral has been mapped yet, so there is nothing to report")
+            causes = "".join(f"; {concern}" for concern in self.health[:1])
+            raise InputError("bad_value", f"no mineral has been mapped yet, so there is nothing to report{causes}")
         self._grains, self._row_of = self._mosaic.join()
         if self.stages:
             self.notes.append(f"the maps were refined by the stages {', '.join(self.stages)}")
         for count, text in (
             (stacked, "fields share an origin with an earlier one, and are taken as separate areas"),
             (self._mosaic.overlap, "pixels lie in two fields, and are counted once"),
+            (unlabelled, "pixels are no specimen or far from any spectrum, and are left out"),
             (unfinished, "fields are not closed, so these figures may change"),
         ):
             if count:
@@ -207,12 +215,11 @@ class Tables:
 
     def grain_points(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The run's stored measurements, in parts: the grain of each, and its counts."""
-        for (name, shape, offset), (pixels, regions) in zip(self._fields, self._mosaic.at_points, strict=True):
-            for write in self._points_of(name) if len(pixels) else ():
-                y, x = np.clip(np.floor(write.yx + 0.5).astype(int) + offset, 0, np.array(shape) - 1).T
+        for (name, shape, registration), (pixels, regions) in zip(self._fields, self._mosaic.at_points, strict=True):
+            for y, x, counts in placed_points(self._points_of(name) if len(pixels) else (), registration, shape):
                 place = np.minimum(np.searchsorted(pixels, y * shape[1] + x), len(pixels) - 1)
                 rows = np.where(pixels[place] == y * shape[1] + x, self._row_of[regions[place]], -1)
-                yield rows[rows >= 0], write.data[rows >= 0]
+                yield rows[rows >= 0], counts[rows >= 0]
 
     def grain_spectra(self, grains: Iterable[int]) -> dict[int, np.ndarray]:
         """The summed counts of each of these grains that holds a point. This reads all the run's input."""

@@ -5,6 +5,7 @@ A keyword-only key is left out of a frame while it has its default.
 
 import dataclasses
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,6 +82,64 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Concern:
+    """A concern is a reason to doubt a map. Its message gives the cause, the evidence and the remedy."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+CONCERN_CODES = ("empty_spectra", "low_counts", "misregistered", "energy_drift")
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A point that was reported at `yx` lies in the image at `matrix @ yx + shift`, plus the drift at its time."""
+
+    shift: tuple[float, float] = (0.0, 0.0)
+    matrix: tuple[tuple[float, float], tuple[float, float]] = ((1.0, 0.0), (0.0, 1.0))
+    drift: tuple[tuple[float, float, float], ...] = ()
+    """(time, dy, dx), joined by straight lines. A measurement's time is how many the field had before it."""
+
+    @property
+    def is_shift(self) -> bool:
+        return self.matrix == Registration.matrix and not self.drift
+
+    @property
+    def is_identity(self) -> bool:
+        return self.is_shift and not any(self.shift)
+
+    def place(self, yx: np.ndarray, times: np.ndarray | float = np.inf) -> np.ndarray:
+        """The image pixels of (n, 2) beam positions, which may lie outside the image."""
+        return np.floor(self.place_exactly(yx, times) + 0.5).astype(np.int32)
+
+    def place_exactly(self, yx: np.ndarray, times: np.ndarray | float = np.inf) -> np.ndarray:
+        return yx @ np.transpose(self.matrix) + self.shift + self._drift_at(times)
+
+    def aim(self, yx: np.ndarray, times: np.ndarray | float = np.inf) -> np.ndarray:
+        """The beam positions that reach (n, 2) image pixels."""
+        beam = (yx - self._drift_at(times) - self.shift) @ np.linalg.inv(self.matrix).T
+        return np.ceil(beam - 0.5).astype(np.int32)
+
+    def offset(self, shape: tuple[int, int], time: float = np.inf) -> tuple[int, int]:
+        """The shift at the centre of a field."""
+        if self.is_shift:
+            return math.floor(self.shift[0] + 0.5), math.floor(self.shift[1] + 0.5)
+        centre = np.array([shape]) // 2
+        down, right = (self.place(centre, time) - centre)[0].tolist()
+        return down, right
+
+    def _drift_at(self, times: np.ndarray | float) -> np.ndarray:
+        if not self.drift:
+            return np.zeros(2)
+        knots, *moves = np.transpose(self.drift)
+        return np.stack([np.interp(times, knots, each) for each in moves], axis=-1)
+
+
+@dataclass(frozen=True)
 class FieldInfo:
     name: str
     shape: tuple[int, int]
@@ -89,6 +148,7 @@ class FieldInfo:
     points: int
     strip: bool = False
     identity: str = ""
+    health: tuple[Concern, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -244,6 +304,12 @@ class AddProfiles(FieldWrite):
 @dataclass(frozen=True)
 class SetMask(FieldWrite):
     bits: np.ndarray
+
+
+@dataclass(frozen=True)
+class ExcludePixels(FieldWrite):
+    bits: np.ndarray
+    undo: bool = False
 
 
 @dataclass(frozen=True)
@@ -428,6 +494,9 @@ class Pong(Answer):
 class Suggestions(Answer):
     yx: np.ndarray
     estimate: Estimate | None = None
+    health: tuple[Concern, ...] = dataclasses.field(default=(), kw_only=True)
+    dead_points: int = dataclasses.field(default=0, kw_only=True)
+    """How many spectra were empty, where there should be counts, since the last that was not."""
 
 
 @dataclass(frozen=True)
@@ -493,6 +562,9 @@ class Change(Answer):
     defects: np.ndarray | None = None
     diagram: np.ndarray | None = None
     identity: str = dataclasses.field(default="", kw_only=True)
+    health: tuple[Concern, ...] = dataclasses.field(default=(), kw_only=True)
+    registration: Registration | None = dataclasses.field(default=None, kw_only=True)
+    """None if `offset` says all."""
 
 
 @dataclass(frozen=True)
@@ -528,12 +600,12 @@ class Picture(Answer):
 
 REQUESTS = (
     Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SplitPhase, TeachPhase, UnteachPhase, SetWeight,
-    OpenField, AddTile, AddPoints, SetMask, OpenStrip, AddLines, AddProfiles, CloseField, DiscardField, Refine,
-    GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit, Unsubscribe,
-    Goodbye,
+    OpenField, AddTile, AddPoints, SetMask, ExcludePixels, OpenStrip, AddLines, AddProfiles, CloseField, DiscardField,
+    Refine, GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit,
+    Unsubscribe, Goodbye,
 )  # fmt: skip
 REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)
 
 
-MEASUREMENTS = (AddTile, AddPoints, SetMask, AddLines, AddProfiles)
+MEASUREMENTS = (AddTile, AddPoints, SetMask, ExcludePixels, AddLines, AddProfiles)
 """The writes that hold what an instrument gave."""

@@ -47,13 +47,13 @@ export const page = {
   },
 
   picked(field, y, x) {
-    const at = field.index(y, x), point = field.nearestPoint(y, x), [dy, dx] = field.latest.offset;
+    const at = field.index(y, x), point = field.nearestPoint(y, x);
     const sure = `${percent(field.confidence[at] / 255, 0)} sure`;
     view.marker = { y: field.top + (point?.y ?? y), x: field.left + (point?.x ?? x) };
     view.redraw();
     if (!point) return phases.choose(field.labels[at]);
     const caption = point.away ? `${sure}; inferred, nearest point ${Math.round(point.away)} px away` : `${sure}; measured here`;
-    phases.choose(field.labels[at], { field: field.name, y: point.y - dy, x: point.x - dx }, caption);
+    phases.choose(field.labels[at], { field: field.name, y: point.y, x: point.x }, caption);
   },
 };
 const view = new View($("map"), $("scale"), page), phases = new Phases(page);
@@ -104,7 +104,9 @@ function take(change) {
 
 function showAlert() {
   const failed = [...page.fields.values(), ...strips.all.values()].find((field) => field.latest.error);
-  const text = lost ?? (problem?.until > Date.now() ? problem.text : failed?.latest.error);
+  const doubted = [...page.fields.values()].findLast((field) => field.latest.health?.length);
+  const concerns = doubted?.latest.health.map((concern) => `Field ${doubted.name}: ${concern.message}.`).join(" ");
+  const text = lost ?? (problem?.until > Date.now() ? problem.text : failed?.latest.error ?? concerns);
   Object.assign($("alert"), { hidden: !text, textContent: text ?? "" });
 }
 

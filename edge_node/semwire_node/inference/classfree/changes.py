@@ -51,8 +51,7 @@ def winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[n
 
 @kernel
 def mark_swayed(
-    homes: np.ndarray,
-    offset: tuple[int, int],
+    pixels: np.ndarray,
     scanned: np.ndarray,
     nearest: np.ndarray,
     changed: np.ndarray,
@@ -61,38 +60,28 @@ def mark_swayed(
     votes: Votes,
     dirty: DirtySet,
 ) -> None:
-    """Mark the image pixels that use the lists of these graph pixels, and that the `changed` points may sway.
+    """Mark those of these pixels that the `changed` points may sway.
 
     Most are spared: those that are sure and only get more support, and those that are all but certain and
-    hear dissent only from far down their lists. The next sweep votes there again. The lists of the graph's
-    border serve all pixels beyond it.
+    hear dissent only from far down their lists. The next sweep votes there again.
     """
-    height, width = scanned.shape
+    is_scanned = scanned.ravel()
     flags, order, size = dirty
     labels, confidence = votes
     believed, chances = beliefs
-    for home in homes:
-        y, x = divmod(home, width)
-        top = y + offset[0] if y else 0
-        bottom = y + offset[0] + 1 if y < height - 1 else height
-        left = x + offset[1] if x else 0
-        right = x + offset[1] + 1 if x < width - 1 else width
-        for row in range(max(top, 0), min(bottom, height)):
-            for column in range(max(left, 0), min(right, width)):
-                pixel = row * width + column
-                swayed = confidence[pixel] < _SURE
-                for slot in range(_NEAR if confidence[pixel] >= _CERTAIN else nearest.shape[1]):
-                    point = nearest[home, min(slot, nearest.shape[1] - 1)]
-                    if point >= 0 and changed[point]:
-                        swayed |= ids[believed[point, 0]] != labels[pixel] or chances[point, 0] < 0.7
-                if swayed and scanned[row, column]:
-                    mark(flags, order, size, pixel)
+    for pixel in pixels:
+        swayed = confidence[pixel] < _SURE
+        for slot in range(_NEAR if confidence[pixel] >= _CERTAIN else nearest.shape[1]):
+            point = nearest[pixel, min(slot, nearest.shape[1] - 1)]
+            if point >= 0 and changed[point]:
+                swayed |= ids[believed[point, 0]] != labels[pixel] or chances[point, 0] < 0.7
+        if swayed and is_scanned[pixel]:
+            mark(flags, order, size, pixel)
 
 
 @kernel
 def fill_between(
     pixels: np.ndarray,
-    offset: tuple[int, int],
     planes: GreyImage,
     nearest: np.ndarray,
     beliefs: Beliefs,
@@ -121,8 +110,7 @@ def fill_between(
                 least = min(
                     least, confidence[row * width + column] * (is_alike and labels[row * width + column] == label)
                 )
-        home = min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1)
-        for point in nearest[home, :_NEAR]:
+        for point in nearest[pixel, :_NEAR]:
             least *= point >= 0 and ids[beliefs.phases[point, 0]] == label
         if least >= _CERTAIN:
             labels[pixel] = label

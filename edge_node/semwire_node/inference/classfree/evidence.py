@@ -2,9 +2,6 @@
 
 A pixel has k edges to its nearest points, and a few candidate phases: those its points vote for, then
 those its grey level suggests. The network sees which points back which candidate, never an id.
-
-The graph stays in the frame in which points were reported. The offset only says where in the image
-each of them lies, so a new offset needs no new graph.
 """
 
 from typing import NamedTuple
@@ -85,7 +82,6 @@ def gather(
     pixels: np.ndarray,
     nearest: np.ndarray,
     yx: np.ndarray,
-    offset: tuple[int, int],
     planes: GreyImage,
     spread: float,
     table: GreyTable,
@@ -96,7 +92,7 @@ def gather(
     scanned, grey, smooth, bins = planes
     by_grey, likeliest, facts, coherence = table
     believed, chances = beliefs
-    height, width = grey.shape
+    width = grey.shape[1]
     k = nearest.shape[1]
     count = len(pixels)
     edges = np.zeros((k, count, EDGE_INPUTS), np.float32)
@@ -125,7 +121,7 @@ def gather(
         pixel = pixels[n]
         y = np.int64(np.uint32(pixel) // np.uint32(width))
         x = pixel - y * width
-        home = np.uint64(min(max(y - offset[0], 0), height - 1) * width + min(max(x - offset[1], 0), width - 1))
+        home = np.uint64(pixel)
         here = flat[pixel]
         linked = 0
         ballots = 0
@@ -133,8 +129,8 @@ def gather(
             slot = np.uint64(linked)
             point = np.uint64(nearest[home, linked])
             linked += 1
-            py = min(max(yx[point, 0] + offset[0], 0), height - 1)
-            px = min(max(yx[point, 1] + offset[1], 0), width - 1)
+            py = np.int64(yx[point, 0])
+            px = np.int64(yx[point, 1])
             end = np.uint64(py * width + px)
             dy = np.float32(py - y)
             dx = np.float32(px - x)

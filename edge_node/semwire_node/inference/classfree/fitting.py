@@ -1,4 +1,4 @@
-"""The field-wide estimates of the class-free model: phases, offset and grey levels.
+"""The field-wide estimates of the class-free model: its phases, and what each point is.
 
 They are made from the points sorted by coordinate, so arrival order leaves no trace in them.
 """
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import Work, slices
-from semwire_node.inference.classfree.greys import estimate_offset
+from semwire_node.arrays import slices
+from semwire_node.inference.classfree.conditions import Conditions
 from semwire_node.inference.classfree.view import PhaseView, SortedPoints
 from semwire_node.phases.corrections import divided
 from semwire_node.phases.counting import Mixture, tempered
@@ -19,7 +19,6 @@ from semwire_node.phases.pooling import Points, evenly
 from semwire_node.phases.registry import PhaseRegistry
 
 SLICE_POINTS = 256
-_OFFSET_POINTS = 6000
 _DIVIDING_POINTS = 1000
 
 
@@ -29,26 +28,30 @@ class Fit(NamedTuple):
     found: Found
     added: Mixture
     ids: list[int]
-    offset: tuple[int, int]
+    conditions: Conditions
 
     @classmethod
     def of(cls, saved: Any) -> "Fit":
-        found, added, ids, offset = saved
-        return cls(Found.of(found), Mixture(*added), list(ids), offset)
+        found, added, ids, conditions = saved
+        return cls(Found.of(found), Mixture(*added), list(ids), Conditions.of(conditions))
 
 
 def fit_phases(
-    points: SortedPoints, registry: PhaseRegistry, offset: tuple[int, int]
+    points: SortedPoints, registry: PhaseRegistry, conditions: Conditions
 ) -> Generator[int, None, tuple[Fit, np.ndarray]]:
     """With the counts of a sample of pools that are no blends."""
+    if not len(points.order):
+        nothing = Mixture.empty(registry.bins.size)
+        found = Found(nothing, np.zeros(0, int), np.zeros(0, bool), 0)
+        return Fit(found, nothing, [], conditions), nothing.sums.astype(np.float32)
     known = registry.settled
     known_ids = registry.settled_ids
     listed = yield from registry.listed_shares()
-    looks = yield from points.looks(offset)
+    looks = yield from points.looks()
     pooled = Points(lambda rows: points.read(points.order[rows]), points.around_ranks, looks, points.image.scale.spread)
     found, added, sample = yield from discover(pooled, known, listed)
     ids = known_ids + registry.identify(added.take(slice(len(known_ids), None)), known_ids)
-    return Fit(found, added, ids, offset), sample
+    return Fit(found, added, ids, conditions), sample
 
 
 def view_of(fit: Fit, points: SortedPoints, registry: PhaseRegistry) -> Generator[int, None, PhaseView]:
@@ -57,18 +60,14 @@ def view_of(fit: Fit, points: SortedPoints, registry: PhaseRegistry) -> Generato
     ids = fit.ids
     divisions = registry.corrections.divisions
     if divisions:
-        sample = tempered(points.read(evenly(points.order, _DIVIDING_POINTS)))
+        sample = tempered(points.read(evenly(points.solid.order, _DIVIDING_POINTS)))
         for division in divisions:
             found, ids = divided(found, ids, division, sample)
             yield 10_000
-    view = PhaseView(found, ids, fit.offset, [each for each in divisions if each.greys and each.parent in ids])
+    view = PhaseView(found, ids, [each for each in divisions if each.greys and each.parent in ids])
+    if points.solid is not points:
+        view.add_holes(registry.hole_id())
     for part in slices(points.order, SLICE_POINTS):
-        view.believe(part, tempered(points.read(part)), points.image, points.yx)
+        view.believe(part, tempered(points.read(part)), points.image, points.yx, points.is_hole)
         yield 40 * len(part)
     return view
-
-
-def fit_offset(view: PhaseView, points: SortedPoints) -> Work:
-    sample = evenly(points.order, _OFFSET_POINTS)
-    labels = view.raw.phases[sample, 0]
-    view.offset = yield from estimate_offset(points.image.planes, points.yx[sample], labels, view.offset)

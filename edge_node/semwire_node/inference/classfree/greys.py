@@ -1,19 +1,13 @@
-"""The field's own relation of grey level to phase, and the offset at which that relation is sharpest."""
+"""The field's own relation of grey level to phase."""
 
-from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from semwire_node.arrays import kernel
-from semwire_node.inference.greyscale import BINS, GreyImage
-from semwire_node.inference.inputs import positions
+from semwire_node.inference.greyscale import BINS
 
 CANDIDATES = 4
-MAX_OFFSET = 6
-_OFFSET_BINS = 16
-_SIGMAS = 2.5
 
 
 class GreyTable(NamedTuple):
@@ -35,7 +29,7 @@ def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases:
     agreeing = np.bincount(labels, labels == beside, phases)
     coherence = (agreeing.sum() + 1) / (len(labels) + 2)
     shares = (sizes + 0.05) / (sizes + 0.05).sum()
-    density = _densities(bins, labels, phases)
+    density = densities(bins, labels, phases)
     joint = density * shares
     posterior = joint / joint.sum(axis=2, keepdims=True)
     evidence = np.stack([np.log(posterior + 1e-3) / 3 + 1, np.log(density + 1e-5) / 4 + 1.5], axis=3)
@@ -49,7 +43,7 @@ def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases:
 
 
 @kernel
-def _densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
+def densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
     """Kernel estimates of p(bin | phase), wider and heavier in the tails the fewer points a phase has."""
     counts = np.zeros((2, phases, BINS))
     for n, label in enumerate(labels):
@@ -70,37 +64,3 @@ def _densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
                     total[place] += counts[view, phase, centre] * bump[np.uint64(BINS - 1 - centre + place)]
             density[view, :, phase] = total / total.sum()
     return density
-
-
-def estimate_offset(
-    planes: GreyImage, yx: np.ndarray, labels: np.ndarray, presumed: tuple[int, int]
-) -> Generator[int, None, tuple[int, int]]:
-    """The shift of the points at which grey best predicts phase, if that clearly beats `presumed`."""
-    keep = planes.scanned[positions(yx, presumed, planes.scanned.shape)]
-    yx = yx[keep]
-    labels = np.unique(labels[keep], return_inverse=True)[1]
-    if len(yx) < 150:
-        return presumed
-
-    def bins_at(offset: tuple[int, int]) -> np.ndarray:
-        return planes.bins[(*positions(yx, offset, planes.scanned.shape), 1)]
-
-    cuts = np.quantile(bins_at(presumed), np.arange(1, _OFFSET_BINS) / _OFFSET_BINS)
-    coarse = np.searchsorted(cuts, np.arange(BINS))
-
-    def surprise(offset: tuple[int, int]) -> np.ndarray:
-        cells = coarse[bins_at(offset)] * (labels.max() + 1) + labels
-        table = np.bincount(cells, minlength=_OFFSET_BINS * (labels.max() + 1)).reshape(_OFFSET_BINS, -1) + 0.5
-        return -np.log(table / table.sum(axis=1, keepdims=True)).ravel()[cells]
-
-    span = range(-MAX_OFFSET, MAX_OFFSET + 1)
-    totals = np.zeros((len(span), len(span)))
-    for row, column in np.ndindex(totals.shape):
-        totals[row, column] = surprise((span[row], span[column])).sum()
-        yield len(yx) // 3 + 500
-    # The true minimum is a few pixels wide, where the noise differs from shift to shift.
-    row, column = divmod(int(ndimage.gaussian_filter(totals, 0.7, mode="nearest").argmin()), len(span))
-    best = span[row], span[column]
-    gains = surprise(presumed) - surprise(best)
-    # The best of 169 shifts always gains a little by chance.
-    return best if gains.sum() > max(_SIGMAS * gains.std() * len(gains) ** 0.5, 8) else presumed

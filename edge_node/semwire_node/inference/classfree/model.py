@@ -12,10 +12,12 @@ from semwire_node.chemistry.formulas import composition_of_analysis
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.segmenter import ClassFreeSegmenter
 from semwire_node.inference.classfree.shared import SharedFit
-from semwire_node.inference.inputs import FieldInputs
+from semwire_node.inference.inputs import FieldInputs, Screening
 from semwire_node.inference.model import Corrected, Correction, ExampleInput, Patch
 from semwire_node.phases import teaching
+from semwire_node.phases.binning import first_channel
 from semwire_node.phases.library import Entry, Library, default_library
+from semwire_node.screening.energy import on_run_scale
 
 
 class ClassFreeModel:
@@ -32,6 +34,7 @@ class ClassFreeModel:
             )
         library = library or default_library()
         self.notes = library.check(start.channels, start.beam_kv)
+        self.screening = Screening(first_channel(start.channels), skips_empty=False)
         self._start = start
         self._shared = SharedFit(bundle, start, library)
 
@@ -44,7 +47,7 @@ class ClassFreeModel:
         return self._shared.registry.phases
 
     def bytes_needed(self, pixels: int, points: int) -> int:
-        return (200 + 4 * self._shared.bundle.manifest.graph.k) * pixels + 400 * points
+        return (220 + 4 * self._shared.bundle.manifest.graph.k) * pixels + 400 * points
 
     def reference(self, key: int) -> np.ndarray | None:
         reading = self._shared.registry.records[key].reading
@@ -73,6 +76,8 @@ class ClassFreeModel:
         if taught.wt_pct:
             composition_of_analysis(taught.wt_pct)
         counts = taught.counts.astype(float)
+        if isinstance(self._start.channels, EnergyAxis):
+            counts = on_run_scale(counts, self._start.channels, self._shared.conditions.energy)
         return Entry(taught.name, None, counts, self._start.channels, self._start.beam_kv, wt_pct=taught.wt_pct)
 
     def state(self) -> Any:
@@ -84,7 +89,7 @@ class ClassFreeModel:
         self._shared.restore(classes, state)
 
     def check_tile(self, image: np.ndarray) -> None:
-        """Any image will do: its channels are averaged and its scale is estimated."""
+        """Any image will do: its scale is estimated, and what each channel is worth."""
 
     def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> ClassFreeSegmenter:
         return ClassFreeSegmenter(self._shared, inputs, patches)

@@ -8,7 +8,7 @@ from semwire_node.arrays import Work
 from semwire_node.inference.classfree.view import PhaseView, SortedPoints
 from semwire_node.phases.clustering import halve
 from semwire_node.phases.counting import Mixture, distance, shares, tempered
-from semwire_node.phases.naming.descriptions import Reading
+from semwire_node.phases.naming.descriptions import DARK_RATE, Reading
 from semwire_node.phases.pooling import evenly
 from semwire_node.phases.registry import PhaseRegistry
 
@@ -27,18 +27,21 @@ _HOST_CONTACT = 0.1
 _MOST_HOSTS = 3
 # The quartiles of the counts at a phase's points lie within this ratio if all had one dose.
 _ONE_DOSE = 1.5
-_DARK_RATE = 0.35
 _DARK_SIGMAS = 4
 _HALVING_ROWS = 300
 
 
 def name_phases(view: PhaseView, points: SortedPoints, registry: PhaseRegistry, is_final: bool) -> Work:
+    if not len(points.order):
+        return
     labels = view.raw.phases[points.order, 0]
     reader = _Reader(view, points, labels)
     fresh = {}
     by_phase = np.argsort(labels, kind="stable")
     bounds = np.searchsorted(labels[by_phase], np.arange(len(view.ids) + 1))
     for row, key in enumerate(view.ids):
+        if row == view.hole:
+            continue
         members = by_phase[bounds[row] : bounds[row + 1]]
         if not len(members) and not registry.counts_read(key):
             # It is no point's likeliest phase, yet some pixel may be given to it.
@@ -92,7 +95,7 @@ class _Reader:
         self._labels = labels
         everywhere = evenly(points.order, _DOSE_POINTS)
         self._usual_dose = float(np.median(points.read(everywhere).sum(axis=1)))
-        self._bright = float(np.percentile(points.image.smooth_at(points.yx[everywhere], view.offset), 75))
+        self._bright = float(np.percentile(points.image.smooth_at(points.yx[everywhere]), 75))
 
     def read(self, row: int, members: np.ndarray, least_counts: float) -> Reading | None:
         """Points among their own kind are purer, and choosing by company does not favour any noise."""
@@ -114,14 +117,15 @@ class _Reader:
             hosts = tuple(self._view.ids[other] for other in touching if contacts[other] > _HOST_CONTACT)
         chosen = evenly(chosen, min(_MOST_POINTS, 1 + int(_ENOUGH_COUNTS / dose)))
         chosen = self._without_misfits(chosen, dose)
-        smooth = points.image.smooth_at(points.yx[chosen], self._view.offset)
+        smooth = points.image.smooth_at(points.yx[chosen])
+        scale = points.image.scale
         low, usual, high = np.percentile(doses, [10, 50, 90])
         has_one_dose = high - low < (_ONE_DOSE - 1) * usual + 3 * np.sqrt(usual)
         return Reading(
             points.total(chosen),
-            points.image.as_share(float(np.median(smooth))) if points.image.planes.scanned.any() else np.nan,
+            scale.median + scale.noise * float(np.median(smooth)) if points.image.planes.scanned.any() else np.nan,
             float(usual) if has_one_dose and usual and len(doses) >= 3 else np.nan,
-            bool(usual < _DARK_RATE * self._usual_dose and np.median(smooth) < self._bright - _DARK_SIGMAS),
+            bool(usual < DARK_RATE * self._usual_dose and np.median(smooth) < self._bright - _DARK_SIGMAS),
             hosts,
         )
 

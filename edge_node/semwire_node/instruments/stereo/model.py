@@ -9,6 +9,7 @@ from semwire_node.arrays import Work, slices
 from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import Batch, FieldInputs
 from semwire_node.inference.model import ExampleInput, FixedClasses, Forgetful, Patch
 from semwire_node.phases.library import Library
@@ -52,7 +53,7 @@ class HeightSegmenter(Forgetful):
         graph: GraphSettings,
     ) -> None:
         self.graph = JointGraph(inputs.shape, graph)
-        self.offset = (0, 0)
+        self.footing = Footing()
         self.class_ids = tuple(CLASSES)
         self.refresh: Work | None = None
         self._inputs = inputs

@@ -14,6 +14,8 @@ from semwire_node.chemistry.minerals import Mineral, group_and_density, nameable
 from semwire_node.phases.library import Entry, Library
 
 _ELEMENTS_IN_A_NAME = 4
+DARK_RATE = 0.35
+"""Resin gives under this share of a mineral's counts."""
 
 
 class Reading(NamedTuple):

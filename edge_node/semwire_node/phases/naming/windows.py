@@ -1,6 +1,6 @@
 """Names from element windows; and compositions too, where there are standards."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,12 +15,17 @@ from semwire_node.chemistry.matching import UNSEEN, Match, Verdict, may_be_named
 from semwire_node.chemistry.minerals import Mineral, nameable
 from semwire_node.chemistry.windows import Draws, Signals, WindowModel
 from semwire_node.phases.library import Entry, Library
-from semwire_node.phases.naming.descriptions import Description, Reading, background, described, with_assay
+from semwire_node.phases.naming.descriptions import DARK_RATE, Description, Reading, background, described, with_assay
 from semwire_node.phases.naming.entries import Listed, MeasuredEntries, as_ranges
 
 _MOSTLY_CARBON = 0.6
 # The strongest window of a continuum has at most this many times the mean.
 _FLAT = 3.5
+# Its weakest has at least this share of the mean. No mineral has every one of this many elements.
+_EVEN = 0.2
+_WINDOWS_TO_TELL = 5
+# As a share of the image's full scale.
+_BLACK = 0.25
 _CLOSEST = 12
 _COMMON = 3
 # A user's entry is this much likelier than a rock-forming mineral, and wins with this chance.
@@ -77,7 +82,7 @@ class WindowNamer:
         descriptions = {}
         for key, reading in readings.items():
             entry, closest = self._measured.closest(reading.counts)
-            if not entry and self._is_background(reading):
+            if not entry and self._is_background(reading, readings.values()):
                 descriptions[key] = background()
             elif len(self._model.columns) < 2 or reading.counts.sum() < _FEWEST_COUNTS or (entry and entry.background):
                 descriptions[key] = described(self._strongest(reading), self._library, entry, _NO_VERDICT, closest)
@@ -191,11 +196,11 @@ class WindowNamer:
         is_main |= (named > _LEAST_SHARE) & ~UNSEEN & (NUMBERS != OXYGEN)
         return bool((is_covered & np.isin(NUMBERS, numbers))[is_main].all())
 
-    def _is_background(self, reading: Reading) -> bool:
+    def _is_background(self, reading: Reading, run: Collection[Reading]) -> bool:
         """A dark mineral may have few counts for its short dwells, but it has a window that stands out."""
         carbon = reading.counts[self._model.columns[self._model.numbers == CARBON]].sum()
         is_flat = reading.counts.max() <= _FLAT * reading.counts.mean()
-        return bool((reading.is_dark and is_flat) or carbon > _MOSTLY_CARBON * reading.counts.sum())
+        return bool((is_flat and _is_dark(reading, run)) or carbon > _MOSTLY_CARBON * reading.counts.sum())
 
     def _analysis(self, counts: np.ndarray, likely: np.ndarray, instrument: Instrument, floors: np.ndarray) -> Analysis:
         """The measured elements, if the matrix and the continuum are those of the `likely` composition."""
@@ -213,6 +218,17 @@ class WindowNamer:
         errors[self._model.numbers] = np.hypot(noise, _WINDOW_ERROR * net) / per_fraction
         total = max(fractions.sum(), 1e-30)
         return Analysis(fractions / total, errors / total, 0.0, float(counts.sum()), 1.0)
+
+
+def _is_dark(reading: Reading, run: Collection[Reading]) -> bool:
+    """Within its own field, or beside the phases of all the run's. A field of resin alone has no other to go by."""
+    if reading.is_dark:
+        return True
+    richer = [each for each in run if each.rate * DARK_RATE > reading.rate]
+    if richer:
+        return all(reading.grey < each.grey for each in richer if each.counts.sum() > _FEWEST_COUNTS)
+    is_continuum = len(reading.counts) >= _WINDOWS_TO_TELL and reading.counts.min() > _EVEN * reading.counts.mean()
+    return bool(is_continuum and reading.grey < _BLACK)
 
 
 def _verdict(

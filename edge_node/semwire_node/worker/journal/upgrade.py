@@ -49,7 +49,11 @@ def _field(old: dict[str, Any]) -> dict[str, Any]:
     return {
         "opening": old["opening"],
         "received": old["received"],
-        "shown": {"progress": old["published"], "offset": old["offset"], "class_ids": old["class_ids"]},
+        "shown": {
+            "progress": old["published"],
+            "registration": {"shift": old["offset"]},
+            "class_ids": old["class_ids"],
+        },
         "state": "closing" if old["closing"] and old["state"] == "open" else old["state"],
         "error": old["error"],
         "revision": old["revision"],

@@ -1,0 +1,114 @@
+"""The state of the instrument while a field was measured, as its input shows it."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semwire.wire.messages import Concern, EnergyAxis, Registration, StartRun
+from semwire_node.arrays import slices
+from semwire_node.channels import ChannelMap
+from semwire_node.inference.classfree.image import ImageView
+from semwire_node.inference.inputs import FieldInputs
+from semwire_node.phases.pooling import evenly
+from semwire_node.screening import concerns
+from semwire_node.screening.alignment import Sample
+from semwire_node.screening.empties import CountRule, empty_floor, find_holes
+from semwire_node.screening.energy import EnergyTrack, track_energy
+from semwire_node.screening.groups import rough_groups
+from semwire_node.screening.peaks import Peaks
+from semwire_node.screening.registration import FEWEST_POINTS, check_registration, register
+
+_SAMPLE = 4000
+_SLICE_POINTS = 500
+# The two can be compared only if spectra differ by this many nats a point, and greys by this many times the noise.
+_LEAST_VARIETY = 0.15
+_LEAST_SPREAD = 5.0
+# And they are said not to fit only if both differ plainly.
+_PLAIN_VARIETY = 1.0
+_PLAIN_SPREAD = 7.0
+
+
+class Conditions(NamedTuple):
+    registration: Registration
+    rule: CountRule = CountRule()
+    energy: EnergyTrack = EnergyTrack.steady()
+    misfit: Concern | None = None
+    """If the spectra do not fit the image."""
+
+    @classmethod
+    def of(cls, saved: Any) -> "Conditions":
+        registration, rule, (times, scales, peaks, worst_kev), misfit = saved
+        energy = EnergyTrack(times, scales, Peaks(*peaks), worst_kev)
+        return cls(Registration(**registration), CountRule(*rule), energy, misfit and Concern(**misfit))
+
+    def moves(self, start: StartRun) -> np.ndarray:
+        """With which to read counts."""
+        return self.energy.in_channels(start.channels) if isinstance(start.channels, EnergyAxis) else np.zeros((3, 0))
+
+    def left_by(self, closed: "Conditions") -> "Conditions":
+        """What the next field starts from. Its image is a new one, so the drift starts again."""
+        return Conditions(
+            self.registration if closed.misfit else replace(closed.registration, drift=()),
+            closed.rule._replace(floor=0.0) if closed.rule.dim else self.rule,
+            EnergyTrack.steady(closed.energy.latest, closed.energy.peaks),
+        )
+
+
+def fit_conditions(
+    inputs: FieldInputs, points: int, image: ImageView, start: StartRun, bins: ChannelMap, presumed: Conditions
+) -> Generator[int, None, Conditions]:
+    """From the field's first `points` points. Their order counts only if something has drifted."""
+    counts = inputs.counts
+    is_spectrum = isinstance(start.channels, EnergyAxis)
+    sample = evenly(np.argsort(inputs.yx[:points] @ (inputs.shape[1], 1)), _SAMPLE).astype(np.int32)
+    doses = counts.doses[sample]
+    yield points
+    floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
+    is_live = doses > floor
+    conditions = presumed._replace(misfit=None)
+    if isinstance(start.channels, EnergyAxis) and is_live.any():
+        times = np.flatnonzero((counts.points < points) & (counts.doses[counts.points] > floor))
+        dose = float(counts.doses[:points].sum() / len(times))
+        energy = yield from track_energy(
+            times, dose, lambda at: counts.total_at(at, len(start.channels)), start.channels, presumed.energy
+        )
+        conditions = conditions._replace(energy=energy)
+    moves = conditions.moves(start)
+    pieces = []
+    for part in slices(sample, _SLICE_POINTS):
+        pieces.append(counts.read(part, bins, moves))
+        yield 30 * len(part)
+    spectra = np.concatenate(pieces)
+    live = sample[is_live]
+    if len(live) >= FEWEST_POINTS and image.scale.spread >= _LEAST_SPREAD:
+        conditions = yield from _registered(conditions, inputs, live, spectra[is_live], image, start.offset is not None)
+    greys = image.share_at(conditions.registration.place(inputs.yx[sample], inputs.times[sample]))
+    seen = np.isfinite(greys)
+    earlier = presumed.rule._replace(floor=floor)
+    rule = find_holes(spectra[seen], doses[seen], greys[seen], inputs.times[sample[seen]], earlier, is_spectrum)
+    yield 3 * len(sample)
+    return conditions._replace(rule=rule)
+
+
+def _registered(
+    conditions: Conditions, inputs: FieldInputs, live: np.ndarray, spectra: np.ndarray, image: ImageView, is_fixed: bool
+) -> Generator[int, None, Conditions]:
+    groups = rough_groups(spectra)
+    yield 20 * len(live)
+    if groups.variety < _LEAST_VARIETY:
+        return conditions
+    times = inputs.times[live]
+    labels = groups.chances.argmax(axis=1)
+    sample = Sample(inputs.yx[live], times, groups.chances.astype(float), labels, inputs.shape, int(times.max()))
+    levels = yield from image.levels()
+    if is_fixed:
+        found = check_registration(levels, sample, conditions.registration)
+    else:
+        found = yield from register(levels, sample, conditions.registration)
+    is_plain = groups.variety >= _PLAIN_VARIETY and image.scale.spread >= _PLAIN_SPREAD and found.is_testable
+    misfit = concerns.swapped_axes(found.registration, inputs.shape)
+    if is_plain and not found.belongs:
+        misfit = concerns.misregistered(found.explained, len(live), is_fixed)
+    return conditions._replace(registration=found.registration, misfit=misfit)

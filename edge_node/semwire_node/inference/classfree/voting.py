@@ -1,0 +1,115 @@
+"""Running the network: at points, so that each hears those around it, and then at pixels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from semwire_node.arrays import Work, slices
+from semwire_node.graph.dirty import DirtySet
+from semwire_node.graph.joint import JointGraph
+from semwire_node.inference.bundle import Block
+from semwire_node.inference.classfree.changes import Votes, adopt, fill_between, mark_swayed, winners
+from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
+from semwire_node.inference.classfree.image import ImageView
+from semwire_node.inference.classfree.placement import Placement
+from semwire_node.inference.classfree.side_channels import weigh
+from semwire_node.inference.classfree.view import PhaseView
+from semwire_node.inference.model import Patch
+
+_SLICE = 1000
+
+_Scene = tuple[JointGraph, ImageView, PhaseView]
+
+
+class Voting:
+    def __init__(self, shape: tuple[int, int], block: Block, patches: list[Patch]) -> None:
+        pixels = shape[0] * shape[1]
+        self._block = block
+        self._patches = patches
+        self._dirty = DirtySet.empty(pixels)
+        self._changed = DirtySet.empty(0)
+        self._votes = Votes(np.zeros(pixels, np.int16), np.zeros(pixels, np.float32))
+
+    def mark(self, pixels: np.ndarray) -> None:
+        """For the next update."""
+        self._dirty.add(pixels)
+
+    def sweep(self, graph: JointGraph, image: ImageView, view: PhaseView) -> Work:
+        """Pool every point, and vote at every pixel that the votes around it do not settle."""
+        scene = graph, image, view
+        self._dirty.clear()
+        for part in slices(np.argsort(graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]).astype(np.int32), _SLICE):
+            self._pool(scene, part)
+            yield 12 * len(part)
+        for part in _lattice_slices(image.planes.scanned, on_lattice=True):
+            self._vote(scene, part)
+            yield 10 * len(part)
+        for part in _lattice_slices(image.planes.scanned, on_lattice=False):
+            seen = image.planes, graph.nearest.points, view.pooled, np.array(view.ids), self._votes
+            is_filled = fill_between(part, *seen)
+            filled = part[is_filled]
+            self._patches.append(Patch(filled, self._votes.labels[filled], self._votes.confidence[filled]))
+            for rest in slices(part[~is_filled], _SLICE):
+                self._vote(scene, rest)
+                yield 10 * len(rest)
+            yield len(part) // 2
+
+    def update(self, placed: Placement, image: ImageView, view: PhaseView, judged: np.ndarray, first_new: int) -> Work:
+        """Vote where the points that were just `judged` may sway a pixel. Those from `first_new` on are new."""
+        graph = placed.graph
+        scene = graph, image, view
+        self._changed = self._changed.with_room(len(graph.yx))
+        self._changed.add(judged)
+        listening = placed.node_at.ravel()[graph.dirty_pixels.members]
+        for part in slices(np.union1d(listening[listening >= 0], judged), _SLICE):
+            self._changed.add(self._pool(scene, part))
+            yield 12 * len(part)
+        # A new point's pixels are dirty already, for their lists changed.
+        for _, _, linked in graph.pixels_of(self._changed.members[self._changed.members < first_new]):
+            graph.dirty_pixels.add(linked)
+        heard = graph.nearest.points, self._changed.flags, view.pooled, np.array(view.ids), self._votes
+        for part in slices(graph.dirty_pixels.members, 50 * _SLICE):
+            mark_swayed(part, image.planes.scanned, *heard, self._dirty)
+            yield len(part) // 4
+        self._changed.clear()
+        for part in slices(self._dirty.members, _SLICE):
+            self._vote(scene, part.copy())
+            yield 10 * len(part)
+        self._dirty.clear()
+
+    def _chances(self, scene: _Scene, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The (CANDIDATES, n) phases of these pixels, and their chances."""
+        graph, image, view = scene
+        seen = graph.nearest.points, graph.yx, image.planes, image.scale.spread, view.table
+        evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
+        features = image.features.take(pixels, axis=0), image.features.take(evidence.ends, axis=0)
+        # A bundle takes as many of the candidates' inputs as it was trained with.
+        candidates = np.ascontiguousarray(evidence.candidates[..., : self._block.input_shapes[2][-1]])
+        chances = self._block(evidence.edges, evidence.backing, candidates, evidence.context, *features)[0]
+        weigh(chances, evidence.phases, pixels, view.sides)
+        return evidence.phases, chances
+
+    def _pool(self, scene: _Scene, points: np.ndarray) -> np.ndarray:
+        """Let points hear the points around them; returns those whose belief changed."""
+        graph, image, view = scene
+        rows, columns = graph.yx[points].T
+        heard = pooled_beliefs(*self._chances(scene, rows * graph.shape[1] + columns, False))
+        return adopt(view.pooled, points, heard, image.planes.scanned[rows, columns])
+
+    def _vote(self, scene: _Scene, pixels: np.ndarray) -> None:
+        if len(pixels):
+            labels, confidence = winners(*self._chances(scene, pixels, True), np.array(scene[2].ids))
+            self._votes.labels[pixels] = labels
+            self._votes.confidence[pixels] = confidence
+            self._patches.append(Patch(pixels, labels, confidence))
+
+
+def _lattice_slices(scanned: np.ndarray, on_lattice: bool) -> Iterator[np.ndarray]:
+    """The scanned pixels that lie in an even row and an even column, or the others."""
+    height, width = scanned.shape
+    rows_at_once = 2 * max(1, (2 if on_lattice else 4) * _SLICE // width)
+    for top in range(0, height, rows_at_once):
+        band = scanned[top : top + rows_at_once]
+        is_on = np.zeros(band.shape, bool)
+        is_on[::2, ::2] = True
+        yield (top * width + np.flatnonzero(band & (is_on == on_lattice))).astype(np.int32)

@@ -1,0 +1,41 @@
+"""Which of a field's points a map stands on, and where they lie in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire.wire.messages import Concern, Registration
+from semwire_node.inference.inputs import FieldInputs
+from semwire_node.screening import concerns
+
+_NOWHERE = np.zeros((0, 2), np.int32)
+
+
+class Footing(NamedTuple):
+    """With the defaults, every point is evidence and lies where it was reported."""
+
+    registration: Registration = Registration()
+    sources: np.ndarray | None = None
+    """For each of the graph's points, its number in the field's input; None if that is the same."""
+    nodes: np.ndarray | None = None
+    """The reverse, for all input that the model has seen; -1 for a point that is no evidence."""
+    empty_yx: np.ndarray = _NOWHERE
+    """The pixels whose spectra were empty where there should be counts."""
+    dead_points: int = 0
+    """How many of those came since the last spectrum that had counts."""
+    health: tuple[Concern, ...] = ()
+
+    def sources_of(self, nodes: np.ndarray) -> np.ndarray:
+        return nodes if self.sources is None else self.sources[nodes]
+
+
+def as_reported(inputs: FieldInputs) -> Footing:
+    """For a model that takes its input as it comes."""
+    empty = len(inputs.skipped_yx)
+    if not empty:
+        return Footing()
+    dose = float(inputs.counts.doses.sum()) / max(inputs.measurements, 1)
+    concern = concerns.empty_spectra(empty, empty + inputs.measurements, inputs.skipped_in_a_row, dose)
+    return Footing(
+        empty_yx=inputs.skipped_yx, dead_points=inputs.skipped_in_a_row, health=(concern,) if concern else ()
+    )

@@ -1,0 +1,125 @@
+"""Spectra with few counts or none. Holes are dark and give few every time; a failed detector gives none anywhere."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire_node.phases.counting import blend, distance, shares
+from semwire_node.screening.groups import rough_groups
+
+# As shares of a full dose. A faint spectrum is empty only if all faint ones together are noise.
+_FAINT = 0.03
+_MOST_FAINT_COUNTS = 25.0
+_DIM = 0.25
+_LEAST_FULL_DOSE = 20.0
+_FEWEST_POINTS = 4
+# Of the points darker than a hole's limit, at least this share is dim; and of the brighter ones, at most this share.
+_DIM_IN_HOLES = 0.9
+_DIM_ELSEWHERE = 0.75
+_BY_CHANCE = 1e-5
+# In nats a count: how far noise or a continuum lies from an even spectrum, at most; and a hole's from its walls'.
+_FEATURELESS = 0.25
+_LIKE_ITS_WALLS = 0.05
+_SMOOTHED_BINS = 9
+
+
+class CountRule(NamedTuple):
+    """This rule sorts points by their dose and their grey, which is a share of the image's full scale."""
+
+    floor: float = 0.0
+    """A spectrum with no more counts is empty."""
+    dim: float = 0.0
+    hole_grey: float = -np.inf
+    """A point with no more than `dim` counts that is darker than this lies in a hole or on resin."""
+
+    def is_hole(self, doses: np.ndarray, greys: np.ndarray) -> np.ndarray:
+        return (doses <= self.dim) & (greys < self.hole_grey)
+
+
+def empty_floor(read: Callable[[np.ndarray], np.ndarray], doses: np.ndarray, is_spectrum: bool) -> float:
+    """From a sample of a field's points. Short dwells are faint too, but they have the specimen's peaks."""
+    floor = min(_FAINT * _full_dose(doses), _MOST_FAINT_COUNTS)
+    faint = read(np.flatnonzero((doses > 0) & (doses <= floor)))
+    return floor if len(faint) >= _FEWEST_POINTS and is_featureless(faint.sum(axis=0), is_spectrum) else 0.0
+
+
+def find_holes(
+    counts: np.ndarray, doses: np.ndarray, greys: np.ndarray, times: np.ndarray, earlier: CountRule, is_spectrum: bool
+) -> CountRule:
+    """From a sample of a field's points, with the greys under them.
+
+    A field of resin alone has nothing to be darker than, so the `earlier` rule stands for as long as it holds.
+    """
+    floor = earlier.floor
+    dim = _DIM * _full_dose(doses)
+    is_dark = greys < earlier.hole_grey
+    still_holds = np.count_nonzero(earlier.is_hole(doses, greys)) >= _DIM_IN_HOLES * np.count_nonzero(is_dark)
+    rule = earlier if still_holds else CountRule(floor)
+    if _full_dose(doses) < _LEAST_FULL_DOSE:
+        return rule
+    limit = _darkest_dim_greys(doses <= dim, greys)
+    # While the detector was out, dark places gave nothing for another reason.
+    is_telling = ~_in_outages(doses <= floor, greys >= limit, times)
+    if not is_telling.all():
+        limit = _darkest_dim_greys(doses[is_telling] <= dim, greys[is_telling])
+    holes = CountRule(floor, dim, limit)
+    is_hole = holes.is_hole(doses, greys)
+    if not is_hole.any():
+        return rule
+    # A dark mineral may get only short dwells, but it has a spectrum of its own.
+    inside = counts[is_hole].sum(axis=0)
+    walls = counts[(doses > dim) & (greys >= limit)]
+    return holes if is_featureless(inside, is_spectrum) or _is_like(inside, walls) else rule
+
+
+def is_featureless(counts: np.ndarray, is_spectrum: bool) -> bool:
+    """Whether no peak or window stands out."""
+    even = np.ones(len(counts))
+    if is_spectrum:
+        even = np.median(
+            np.lib.stride_tricks.sliding_window_view(np.pad(counts, _SMOOTHED_BINS // 2, "reflect"), _SMOOTHED_BINS),
+            axis=1,
+        )
+        even = even + 0.2 * counts.mean()
+    apart, sigmas = distance(counts, shares(even), np.inf)
+    return bool(apart < _FEATURELESS or sigmas < 3)
+
+
+def _full_dose(doses: np.ndarray) -> float:
+    """Most of a field may be resin, or the detector out for most of the time."""
+    return float(np.quantile(doses[doses > 0], 0.95)) if doses.any() else 0.0
+
+
+def _darkest_dim_greys(is_dim: np.ndarray, greys: np.ndarray) -> float:
+    """The grey below which nearly all points are dim, if that is no chance."""
+    order = np.argsort(greys, kind="stable")
+    greys = greys[order]
+    dim_so_far = np.cumsum(is_dim[order])
+    sizes = np.arange(1, len(greys) + 1)
+    elsewhere = is_dim[order][len(greys) * 9 // 10 :].mean() if len(greys) else 1.0
+    scores = (dim_so_far - (1 + elsewhere) / 2 * sizes)[:-1] * (np.diff(greys) > 0)
+    if not len(scores) or scores.max() <= 0:
+        return -np.inf
+    last = int(scores.argmax())
+    inside = dim_so_far[last]
+    outside = (dim_so_far[-1] - inside + 1) / (len(greys) - last)
+    is_clear = inside >= max(_FEWEST_POINTS, _DIM_IN_HOLES * sizes[last]) and outside <= _DIM_ELSEWHERE
+    if not (is_clear and outside**inside < _BY_CHANCE):
+        return -np.inf
+    return float(greys[last] + greys[last + 1]) / 2
+
+
+def _in_outages(is_empty: np.ndarray, is_bright: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Which points lie in a run of empty spectra that takes in several bright places."""
+    order = np.argsort(times, kind="stable")
+    runs = np.empty(len(order), np.int64)
+    runs[order] = np.cumsum(~is_empty[order])
+    return is_empty & (np.bincount(runs, is_empty & is_bright)[runs] >= 2 * _FEWEST_POINTS)
+
+
+def _is_like(counts: np.ndarray, others: np.ndarray) -> bool:
+    if len(others) < 2:
+        return False
+    parents = shares(rough_groups(others).chances.T @ others).astype(float)
+    return bool(distance(counts, blend(counts, parents, len(parents) + 2) @ parents, np.inf)[0] < _LIKE_ITS_WALLS)

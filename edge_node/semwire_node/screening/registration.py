@@ -1,0 +1,219 @@
+"""Which registration the points bear out, and whether they belong to the image at all.
+
+Each richer registration is taken only if it clearly beats the best simpler one, point by point.
+"""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from semwire.wire.messages import Registration
+from semwire_node.arrays import kernel
+from semwire_node.screening.agreement import Agreement
+from semwire_node.screening.alignment import Motion, Sample, descend, polish, search
+from semwire_node.screening.pyramid import Level
+
+FEWEST_POINTS = 150
+_FEWEST_TO_TEST = 280
+_GREY_BINS = 16
+_SIGMAS = 2.5
+# The best of many registrations always gains a few nats by chance.
+_CHANCE_NATS = 8.0
+_NATS_AN_UNKNOWN = 2.0
+_NEARBY_PX = 1
+_FINE_STRIDE = 4
+_SURELY_STILL_PX = 0.6
+_MOST_STRETCH = 1.25
+# Points belong to an image if they share this many times the information with it that they do once they are moved far
+# off, and this many nats more; or if its grey settles this share of the doubt about their group.
+_OVER_CHANCE = 2.0
+_NATS_OVER_CHANCE = 14.0
+_PLENTY = 0.4
+_FAR_SHARES = np.array([(0.17, 0.31), (0.41, 0.13), (0.29, 0.61), (0.53, 0.43), (0.71, 0.23), (0.83, 0.73)])
+_FLIPS = np.array([[[down, 0], [0, right]] for down in (1, -1) for right in (1, -1)])
+
+
+class Registered(NamedTuple):
+    registration: Registration
+    belongs: bool
+    """Whether the spectra have anything to do with the greys that they lie on."""
+    explained: float
+    """The share of the doubt about a point's group that its grey settles."""
+    is_testable: bool
+    """Whether enough points lie on the image, as far as it has been scanned."""
+
+
+class Judge:
+    def __init__(self, level: Level, sample: Sample) -> None:
+        self._grey = level.grey
+        self._sample = sample
+        self.agreement = Agreement.of(level.grey, sample.yx, sample.labels)
+        greys = level.grey.ravel()[:: 1 + level.grey.size // 20_000]
+        cuts = np.quantile(greys[greys >= 0] if greys.max() >= 0 else [0], np.arange(1, _GREY_BINS) / _GREY_BINS)
+        self._bins = np.searchsorted(cuts, np.arange(256))
+
+    def information(self, registration: Registration) -> np.ndarray:
+        """Of each point, in nats."""
+        return self.agreement.nats(_greys(self._grey, registration.place(self._sample.yx, self._sample.times)))[0]
+
+    def is_better(self, one: Registration, than: Registration, unknowns: int) -> bool:
+        gains = self.information(one) - self.information(than)
+        least = max(_SIGMAS * gains.std() * len(gains) ** 0.5, _CHANCE_NATS + _NATS_AN_UNKNOWN * unknowns)
+        return bool(gains.sum() > least)
+
+    def whole_shift(self, near: Registration) -> Registration:
+        """Pixels are whole, so a plain shift is."""
+        steps = np.argwhere(np.ones((2 * _NEARBY_PX + 1,) * 2)) - _NEARBY_PX
+        shifts = steps[np.argsort(np.abs(steps).sum(axis=1), kind="stable")] + np.round(near.shift)
+        shifts = shifts.astype(np.int32)
+        totals = [self.agreement.nats(_greys(self._grey, self._sample.yx + shift))[0].sum() for shift in shifts]
+        down, right = shifts[np.argmax(totals)].tolist()
+        return Registration((float(down), float(right)))
+
+    def verdict(self, registration: Registration) -> Registered:
+        sample = self._sample
+        yx = registration.place(sample.yx, sample.times)
+        own = self._information(yx).sum()
+        far = [((yx + share * sample.shape) % sample.shape).astype(np.int32) for share in _FAR_SHARES]
+        chance = np.mean([self._information(each).sum() for each in far])
+        sizes = np.bincount(sample.labels)
+        doubt = -(sizes * np.log(np.maximum(sizes, 1) / len(yx))).sum() + 1e-9
+        is_over_chance = own > _OVER_CHANCE * chance and own > chance + _NATS_OVER_CHANCE
+        belongs = bool(is_over_chance or own > _PLENTY * doubt)
+        is_testable = bool(np.mean(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0) * len(yx) >= _FEWEST_TO_TEST)
+        return Registered(registration, belongs, float(max(own, 0) / doubt), is_testable)
+
+    def _information(self, yx: np.ndarray) -> np.ndarray:
+        return _shared_information(_greys(self._grey, yx), self._bins, self._sample.labels)
+
+
+@kernel
+def _greys(grey: np.ndarray, yx: np.ndarray) -> np.ndarray:
+    height, width = grey.shape
+    greys = np.full(len(yx), -1.0)
+    for n in range(len(yx)):
+        if 0 <= yx[n, 0] < height and 0 <= yx[n, 1] < width:
+            greys[n] = grey[yx[n, 0], yx[n, 1]]
+    return greys
+
+
+@kernel
+def _shared_information(greys: np.ndarray, bins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How much likelier each point's group is for its grey, by the other points. It is 0 outside the image."""
+    rows = np.full(len(greys), -1)
+    table = np.zeros((_GREY_BINS, labels.max() + 1))
+    for n, grey in enumerate(greys):
+        if grey >= 0:
+            rows[n] = bins[int(grey)]
+            table[rows[n], labels[n]] += 1
+    sizes = table.sum(axis=0)
+    shares = (sizes + 1e-3) / (sizes.sum() + 1)
+    logs = np.empty_like(table)
+    for row in range(_GREY_BINS):
+        size = table[row].sum()
+        for label in range(len(shares)):
+            others = max(table[row, label] - 1, 0.0)
+            logs[row, label] = np.log((others + 4 * shares[label]) / (size + 3) / shares[label])
+    information = np.zeros(len(greys))
+    for n in range(len(greys)):
+        if rows[n] >= 0:
+            information[n] = logs[rows[n], labels[n]]
+    return information
+
+
+def check_registration(levels: list[Level], sample: Sample, given: Registration) -> Registered:
+    return Judge(levels[0], sample).verdict(given)
+
+
+def register(levels: list[Level], sample: Sample, presumed: Registration) -> Generator[int, None, Registered]:
+    judge = Judge(levels[0], sample)
+    steady = replace(presumed, drift=())
+    start = steady if _is_flipped(presumed) else Registration()
+    found = yield from _best_near(levels, sample, judge, presumed, (yield from search(levels[-1], sample, start))[0])
+    verdict = judge.verdict(found)
+    if verdict.explained > _PLENTY / 2:
+        return verdict
+    searches = []
+    for orientation in _orientations(sample.shape):
+        searches.append((yield from search(levels[-1], sample, orientation)))
+    turned = yield from _best_near(levels, sample, judge, found, max(searches, key=lambda each: each[1])[0])
+    other = judge.verdict(turned)
+    if other.belongs and other.explained > 2 * verdict.explained:
+        return other
+    # The best of many wrong registrations is no better than the one that was presumed.
+    return verdict if verdict.belongs else verdict._replace(registration=presumed)
+
+
+def _best_near(
+    levels: list[Level], sample: Sample, judge: Judge, presumed: Registration, searched: Registration
+) -> Generator[int, None, Registration]:
+    coarse = levels[1:] or levels
+    middle = [level for level in coarse if level.stride <= max(_FINE_STRIDE, max(sample.shape) / 150)]
+    turns = []
+    for start, used in ((searched, coarse), (replace(presumed, drift=()), middle)):
+        turns.append((yield from descend(used, sample, start, Motion.TURN)))
+    turn = max(turns, key=lambda each: judge.information(each).sum())
+    drifting = yield from descend(middle, sample, turn, Motion.STEADY_DRIFT)
+    if presumed.is_shift and largest_move(drifting, presumed, sample.shape, sample.last_time) < _SURELY_STILL_PX:
+        return presumed
+    candidates = yield from _polished(levels[0], sample, judge, turn, drifting)
+    best = presumed
+    unknowns = 0
+    for motion, candidate in candidates.items():
+        yield 4 * len(sample.yx)
+        if not _is_plausible(candidate):
+            continue
+        # A rich registration that was only presumed gives way to any that is as good.
+        is_as_good = best is presumed and not presumed.is_shift
+        is_as_good = is_as_good and judge.information(candidate).sum() >= judge.information(presumed).sum()
+        if is_as_good or judge.is_better(candidate, best, motion - max(unknowns, Motion.SHIFT)):
+            best = candidate
+            unknowns = motion
+    return best
+
+
+def _polished(
+    level: Level, sample: Sample, judge: Judge, turn: Registration, drifting: Registration
+) -> Generator[int, None, dict[Motion, Registration]]:
+    """The best of each kind, from rough ones of two kinds."""
+    scene = level, sample, judge.agreement
+    turn = yield from polish(*scene, turn, Motion.TURN)
+    affine = yield from polish(*scene, turn, Motion.AFFINE)
+    drifting = max(drifting, affine, key=lambda each: judge.information(each).sum())
+    drifting = yield from polish(*scene, drifting, Motion.STEADY_DRIFT)
+    return {
+        Motion.SHIFT: judge.whole_shift(Registration(turn.offset(sample.shape))),
+        Motion.TURN: turn,
+        Motion.AFFINE: affine,
+        Motion.STEADY_DRIFT: drifting,
+        Motion.CHANGING_DRIFT: (yield from polish(*scene, drifting, Motion.CHANGING_DRIFT)),
+    }
+
+
+def _orientations(shape: tuple[int, int]) -> list[Registration]:
+    """Every mirror image and quarter turn about the centre; and the swap of y and x, which is about the corner."""
+    centre = (np.array(shape) - 1) / 2
+    matrices = np.concatenate([_FLIPS, _FLIPS[:, ::-1]]).astype(float)
+    about_centre = [
+        Registration(tuple((centre - matrix @ centre).tolist()), tuple(map(tuple, matrix.tolist())))  # type: ignore[arg-type]
+        for matrix in matrices
+    ]
+    return [*about_centre, Registration(matrix=((0.0, 1.0), (1.0, 0.0)))]
+
+
+def _is_flipped(registration: Registration) -> bool:
+    return min(np.diag(registration.matrix)) < 0.5
+
+
+def _is_plausible(registration: Registration) -> bool:
+    stretches = np.linalg.svd(registration.matrix, compute_uv=False)
+    return bool(stretches.min() > 1 / _MOST_STRETCH and stretches.max() < _MOST_STRETCH)
+
+
+def largest_move(one: Registration, other: Registration, shape: tuple[int, int], time: int) -> float:
+    """How far apart they put any point, in pixels."""
+    corners = np.argwhere(np.ones((2, 2))) * (np.array(shape) - 1)
+    moves = [one.place_exactly(corners, at) - other.place_exactly(corners, at) for at in (0, time)]
+    return float(np.linalg.norm(moves, axis=-1).max())
