@@ -14,7 +14,9 @@ def acquire(engine, specimen, flaws=None, *, sampling="random", share=0.03, seed
     """The open field, after this share of its pixels has been measured."""
     rng = np.random.default_rng(seed)
     points = round(share * specimen.shape[0] * specimen.shape[1])
-    field = LocalField(engine, with_flaws(specimen, replace(flaws, points=points), seed) if flaws else specimen)
+    field = LocalField(
+        engine, with_flaws(specimen, flaws.model_copy(update={"points": points}), seed) if flaws else specimen
+    )
     if sampling == "adaptive":
         field.measure_adaptively(points, rng)
     else:

@@ -146,3 +146,10 @@ def test_a_notebook_shows_the_map_and_its_legend_as_text(particles):
     picture = Image.open(io.BytesIO(base64.b64decode(re.search(r'base64,([^"]+)', page)[1])))
     np.testing.assert_array_equal(picture, colour(particles, CLASSES))
     assert "Unknown &lt;b&gt;" in page and "Pyrite, 9.00%" in page
+
+
+def test_a_field_fills_what_an_earlier_one_left_unlabelled():
+    upper = np.ones((10, 9), int)
+    upper[7:] = -1
+    tables = Tables([field(upper), field(np.full((10, 9), 2), (5, 0))])
+    assert tables.modal["map_pct"].tolist() == pytest.approx([100 * 8 / 15, 100 * 7 / 15])

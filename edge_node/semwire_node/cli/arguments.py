@@ -62,6 +62,9 @@ def parser() -> ArgumentParser:
     demo = command("demo", "map a simulated specimen adaptively, live in the dashboard")
     demo.add_argument("--headless", action="store_true", help="no page: map one field at full speed and end")
     demo.add_argument("--timber", action="store_true", help="find knots on a simulated log under a line camera instead")
+    demo.add_argument(
+        "--flaw", dest="flaws", action="append", default=[], metavar="NAME=VALUE", help="of the SEM, like turn_deg=2"
+    )
     demo.add_argument("--port", type=natural, default=0, help="of the page; default: a free one")
     demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help=_DEFAULT)
 

@@ -62,8 +62,8 @@ class Coverage:
         self._measurements = measurements
         hidden = np.zeros(inputs.shape, np.bool_) if self._excluded is None else self._excluded.copy()
         if inputs.screening and len(graph.yx):
-            self._hide_voids(hidden, graph, footing)
             self._hide_masked(hidden, graph, footing)
+            self._hide_voids(hidden, graph, footing)
         elif inputs.screening:
             hidden[:] = True
         self.hidden = hidden if hidden.any() else None
@@ -75,16 +75,16 @@ class Coverage:
         spacings = _spacings(graph)
         most_px = max(_MOST_VOID_SHARE * max(graph.shape), _LEAST_VOID_PX)
         # The beam cannot reach a rim as wide as its offset, which is then labelled by its grey.
-        rim_px = np.hypot(*footing.registration.offset(graph.shape, 0))
+        rim_px = min(np.hypot(*footing.registration.offset(graph.shape, 0)), most_px)
         self.void_px = float(
-            np.clip(_VOID_SPACINGS * np.quantile(spacings, _LONELIEST) + rim_px, _LEAST_VOID_PX, most_px)
+            np.clip(_VOID_SPACINGS * np.quantile(spacings, _LONELIEST), _LEAST_VOID_PX, most_px) + rim_px
         )
         margin_px = float(min(_MARGIN_SPACINGS * np.quantile(spacings, _SPARSE), self.void_px / 2))
         step = max(_LATTICE_PX, int(self.void_px / 4))
         lines = (np.append(np.arange(0, side - 1, step), side - 1) for side in graph.shape)
         lattice = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, 2)
         away = _away(graph, lattice)
-        is_void = away > self.void_px
+        is_void = (away > self.void_px) & ~hidden[tuple(lattice.T)]
         _fill_discs(hidden, lattice[is_void], np.minimum(away[is_void], 1.5 * self.void_px) - margin_px)
         self.barren = None
         if len(empty := footing.empty_yx) >= _EMPTY_IN_A_VOID:

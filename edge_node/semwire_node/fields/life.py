@@ -171,7 +171,10 @@ class FieldLife:
         codes_before = {concern.code for concern in before}
         for concern in health:
             if concern.code not in codes_before:
-                log.warning("implausible input", extra=self.address._asdict() | {"code": concern.code, "reason": concern.message})
+                log.warning(
+                    "implausible input",
+                    extra=self.address._asdict() | {"code": concern.code, "reason": concern.message},
+                )
         for code in sorted(codes_before - {concern.code for concern in health}):
             log.info("input is plausible again", extra=self.address._asdict() | {"code": code})
 

@@ -22,7 +22,6 @@ from semwire_node.fields.snapshot import map_parts
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Patch
 from semwire_node.sampling.sampler import Gain, Gaps, Sampler
-from semwire_node.screening.concerns import allows_estimate
 
 # A refresh publishes after this many patches, or with the next pass if that comes first.
 _REFRESH_PATCHES = 128
@@ -153,9 +152,8 @@ class LiveField:
         self._painted_yx = graph.yx
         self._footing = footing
         self._painted_revision = revision
-        is_auditable = allows_estimate(footing.health, footing.dead_points)
         class_ids = tuple(self.segmenter.class_ids)
-        return MapFacts(self._painted, footing.registration, class_ids, footing.health, is_auditable)
+        return MapFacts(self._painted, footing.registration, class_ids, footing.health, footing.is_auditable)
 
     def follow_classes(self, remapped: Sequence[int], revision: int) -> None:
         """The blocks of classes that are now shown as others count as changed in this revision."""
@@ -178,10 +176,9 @@ class LiveField:
         if not sampler.sees_image_and_mask or sampler.weights_seen != self._scope.classes.priorities().weights:
             return None
         yx = sampler.suggest(query.count, query.audit_share, self._scope.host.clock.now_s, query.expire_s)
-        health = self._footing.health
-        dead_points = self._footing.dead_points
-        estimate = sampler.estimate() if allows_estimate(health, dead_points) else None
-        return Suggestions(query.ref, yx, estimate, health=health, dead_points=dead_points)
+        footing = self._footing
+        estimate = sampler.estimate() if footing.is_auditable else None
+        return Suggestions(query.ref, yx, estimate, health=footing.health, dead_points=footing.dead_points)
 
     def phase_sums(self) -> Generator[int, None, Sums]:
         labels = self.map.labels[self._painted_yx[:, 0], self._painted_yx[:, 1]]

@@ -24,6 +24,14 @@ class Footing(NamedTuple):
     dead_points: int = 0
     """How many of those came since the last spectrum that had counts."""
     health: tuple[Concern, ...] = ()
+    is_unproven: bool = False
+    """Whether it is still to be seen that the points belong to the image."""
+
+    @property
+    def is_auditable(self) -> bool:
+        """Audits trust a point's spectrum to say what lies at its pixel."""
+        is_sound = all(concern.code == "empty_spectra" for concern in self.health)
+        return is_sound and not self.is_unproven and self.dead_points < concerns.DEAD_POINTS
 
     def sources_of(self, nodes: np.ndarray) -> np.ndarray:
         return nodes if self.sources is None else self.sources[nodes]

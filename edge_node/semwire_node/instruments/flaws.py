@@ -1,11 +1,11 @@
 """The ordinary flaws of a real SEM, for any specimen, simulated or stored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
-from scipy import ndimage
+from pydantic import Field
 
-from semwire.errors import InputError
 from semwire.wire.messages import EnergyAxis, Registration
 from semwire_node.chemistry.detector import Detector
 from semwire_node.chemistry.emission import ASSUMED_KV, Spectrometer
@@ -13,6 +13,7 @@ from semwire_node.chemistry.formulas import composition_of
 from semwire_node.chemistry.minerals import RESIN, mineral
 from semwire_node.instruments import textures
 from semwire_node.instruments.specimen import Specimen
+from semwire_node.settings import Settings
 
 # Of a mineral's counts. Element windows miss resin's carbon, and see only its continuum.
 _RESIN_IN_WINDOWS = 0.06
@@ -21,28 +22,27 @@ _RESIN_GREY = 0.25
 _LETTER_PX = 3
 
 
-@dataclass(frozen=True)
-class Flaws:
+class Flaws(Settings):
     """Drifts grow evenly with the points that are measured, and reach their size at `points`."""
 
     offset_px: tuple[float, float] = (0.0, 0.0)
     turn_deg: float = 0.0
-    scale: float = 1.0
+    scale: float = Field(1.0, gt=0)
     drift_px: tuple[float, float] = (0.0, 0.0)
-    axes: str = "straight"
-    """Or `swapped`, or `mirrored`."""
-    empty_share: float = 0.0
+    axes: Literal["straight", "swapped", "mirrored"] = "straight"
+    empty_share: float = Field(0.0, ge=0, le=1)
     dead_after: float | None = None
     """The share of `points` after which the detector gives nothing."""
+    mapped_share: float = Field(1.0, ge=0, le=1)
+    """Of the frame, about its centre. The rest gives nothing."""
+    stray_counts: float = Field(0.0, ge=0)
+    """The noise in a spectrum that should be empty, as with a blanked beam."""
     energy_ev: float = 0.0
     energy_drift_ev: float = 0.0
-    resin_share: float = 0.0
-    data_bar_px: int = 0
-    points: int = 7500
-
-    def __post_init__(self) -> None:
-        if self.axes not in ("straight", "swapped", "mirrored"):
-            raise InputError("bad_value", f"axes is {self.axes!r}; it must be straight, swapped or mirrored")
+    resin_share: float = Field(0.0, ge=0, le=1)
+    data_bar_px: int = Field(0, ge=0)
+    second_channel: Literal["none", "noise", "inverted"] = "none"
+    points: int = Field(7500, gt=0)
 
     def registration(self, shape: tuple[int, int]) -> Registration:
         """Where the beam really goes."""
@@ -63,6 +63,10 @@ def with_flaws(specimen: Specimen, flaws: Flaws, seed: int = 0) -> Specimen:
         specimen = _in_resin(specimen, flaws.resin_share, rng)
     if flaws.data_bar_px:
         specimen = _with_data_bar(specimen, flaws.data_bar_px, rng)
+    if flaws.second_channel != "none":
+        image = specimen.image
+        second = image.max() - image if flaws.second_channel == "inverted" else rng.permuted(image)
+        specimen = replace(specimen, image=np.dstack([image, second]))
     registration = flaws.registration(specimen.shape)
     measured = 0
 
@@ -77,7 +81,10 @@ def with_flaws(specimen: Specimen, flaws: Flaws, seed: int = 0) -> Specimen:
         is_empty = rng.random(len(yx)) < flaws.empty_share
         if flaws.dead_after is not None:
             is_empty |= times >= flaws.dead_after * flaws.points
-        return np.where(is_empty[:, None], 0, counts)
+        is_empty |= (np.abs(2 * (yx + 0.5) / specimen.shape - 1) > flaws.mapped_share**0.5).any(axis=1)
+        counts = counts.copy()
+        counts[is_empty] = rng.poisson(flaws.stray_counts / counts.shape[1], counts[is_empty].shape)
+        return counts
 
     return replace(specimen, measure=measure, notes=(*specimen.notes, "the instrument's flaws are simulated"))
 
@@ -93,11 +100,12 @@ def _shifted(counts: np.ndarray, channels: np.ndarray, rng: np.random.Generator)
     """Each photon moves by a whole number of channels, which is the row's shift on average."""
     whole = np.floor(channels).astype(int)
     further = rng.binomial(counts, (channels - whole)[:, None])
-    moved = np.zeros(counts.shape, np.int64)
-    for row, steps in enumerate(whole):
-        for part, step in ((counts[row] - further[row], steps), (further[row], steps + 1)):
-            moved[row] += ndimage.shift(part, step, order=0)
-    return moved
+    reach = np.abs(whole).max(initial=0) + 1
+    moved = np.zeros((len(counts), counts.shape[1] + 2 * reach), np.int64)
+    for row, start in enumerate(reach + whole):
+        moved[row, start : start + counts.shape[1]] = counts[row] - further[row]
+        moved[row, start + 1 : start + 1 + counts.shape[1]] += further[row]
+    return moved[:, reach:-reach]
 
 
 def _in_resin(specimen: Specimen, share: float, rng: np.random.Generator) -> Specimen:
@@ -127,6 +135,7 @@ def _in_resin(specimen: Specimen, share: float, rng: np.random.Generator) -> Spe
 def _with_data_bar(specimen: Specimen, rows: int, rng: np.random.Generator) -> Specimen:
     """It is drawn over the bottom of the image, with blots for letters."""
     image = specimen.image.copy()
+    rows = min(rows, len(image))
     blots = rng.random((rows // 2 // _LETTER_PX, specimen.shape[1] // 2 // _LETTER_PX)) < 0.4
     text = np.kron(blots, np.ones((_LETTER_PX, _LETTER_PX)))
     image[-rows:] = 0

@@ -9,6 +9,7 @@ from semwire_node.chemistry.atoms import backscatter
 from semwire_node.chemistry.formulas import composition_of
 from semwire_node.chemistry.minerals import RESIN, mineral
 from semwire_node.instruments import textures
+from semwire_node.instruments.flaws import Flaws, with_flaws
 from semwire_node.instruments.photons import EdsSettings, simulated_eds
 from semwire_node.instruments.specimen import Specimen
 
@@ -36,6 +37,7 @@ def simulate(
     shape: tuple[int, int] = (500, 500),
     recipe: Recipe | None = None,
     eds: EdsSettings | None = None,
+    flaws: Flaws | None = None,
 ) -> Specimen:
     recipe = recipe or Recipe()
     eds = eds or EdsSettings()
@@ -50,7 +52,7 @@ def simulate(
     for rare in range(len(recipe.common), resin):
         textures.scatter(phases, rare, 1 + rng.poisson(phases.size / 50_000), 1.8, 1.4, rng)
     formulas = [mineral(name).formula for name in recipe.classes]
-    return Specimen(
+    specimen = Specimen(
         name=f"simulated-{seed}",
         image=bse_image(backscatter(np.array([composition_of(formula) for formula in formulas]))[phases], grains, rng),
         channels=eds.axis,
@@ -61,6 +63,7 @@ def simulate(
         classes=recipe.classes,
         notes=("the specimen, its image and its spectra are simulated",),
     )
+    return with_flaws(specimen, flaws, seed) if flaws else specimen
 
 
 def bse_image(yields: np.ndarray, grains: np.ndarray, rng: np.random.Generator) -> np.ndarray:

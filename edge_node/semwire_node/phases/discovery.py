@@ -9,13 +9,13 @@
 Nothing here is random, so the outcome depends only on the points and the order they are listed in.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from semwire_node.phases.clustering import MAX_PHASES, cluster
-from semwire_node.phases.counting import SAME, SIGMAS, Mixture, distance, shares
+from semwire_node.phases.counting import SAME, SIGMAS, Mixture, blend, distance, shares
 from semwire_node.phases.folding import BLEND, FEW, Folded, as_blend, fold
 from semwire_node.phases.found import Found
 from semwire_node.phases.layout import Layout
@@ -33,6 +33,8 @@ _SAME_AS_KNOWN = 2 * SAME
 _FEW_POINTS = 10
 _TYPICAL_COUNTS = 300
 _SCARCE = 2
+# A known phase is parted only by a field with this many times the counts of the part that leaves it.
+_MORE_EVIDENCE = 2.0
 _NEAR_ITS_PARENT = 0.06
 
 
@@ -53,8 +55,10 @@ class _Discovery(NamedTuple):
     sample_phases: np.ndarray
 
 
-def discover(points: Points, known: Mixture, listed: np.ndarray) -> Generator[int, None, Discovered]:
-    """`known` holds the phases of earlier fields, and `listed` the shares of a library's materials."""
+def discover(
+    points: Points, known: Mixture, known_parts: Sequence[Mixture | None], listed: np.ndarray
+) -> Generator[int, None, Discovered]:
+    """`known` holds the phases of earlier fields, with the clusters of each, and `listed` a library's shares."""
     pools = yield from pool(points)
     sampled = evenly(np.arange(len(pools)), _SAMPLE)
     pieces = []
@@ -80,7 +84,7 @@ def discover(points: Points, known: Mixture, listed: np.ndarray) -> Generator[in
     parted = yield from _part_lookalikes(discovery, pools.sizes[sampled])
     if parted.phase_count == found.phase_count:
         parted = yield from _part_unpooled(found, pools, phase_of[labels])
-    found, added = yield from _among_known(parted, known)
+    found, added = yield from _among_known(parted, known, known_parts)
     return Discovered(found, added, sample[discovery.sample_phases >= 0])
 
 
@@ -196,7 +200,9 @@ def _as_many_counts(halves: Mixture, whole: np.ndarray) -> Mixture:
     return Mixture(halves.sums * whole.sum() / halves.sums.sum(), halves.sizes)
 
 
-def _among_known(found: Found, known: Mixture) -> Generator[int, None, tuple[Found, Mixture]]:
+def _among_known(
+    found: Found, known: Mixture, known_parts: Sequence[Mixture | None]
+) -> Generator[int, None, tuple[Found, Mixture]]:
     """Renumber the phases so that the known ones come first, and the new ones follow by falling size."""
     phases = found.phases()
     count = len(known.sizes)
@@ -205,6 +211,8 @@ def _among_known(found: Found, known: Mixture) -> Generator[int, None, tuple[Fou
     for phase in np.argsort(-phases.sizes, kind="stable"):
         if count:
             places[phase] = _known_place(found, phases.take([phase]), phase, known, places)
+            if places[phase] < 0:
+                places[phase] = _part_of_known(phases.take([phase]), known_parts)
             yield 3000
         is_stray = count and places[phase] < 0 and phases.sizes[phase] < _FEW_POINTS
         if is_stray and as_blend(phases.sums[phase], phases.sizes[phase], known.join(phases.take(places >= 0))):
@@ -228,3 +236,19 @@ def _known_place(found: Found, own: Mixture, phase: int, known: Mixture, places:
     is_same = apart[nearest] < _SAME_AS_KNOWN + FEW / 4 / (own.sizes[0] + 1e-9) + 2 * spread
     # If that place is taken, this field has told the two apart.
     return nearest if sigmas[nearest] < SIGMAS or (is_same and nearest not in places) else -1
+
+
+def _part_of_known(own: Mixture, known_parts: Sequence[Mixture | None]) -> int:
+    """The known phase that an earlier field, with about as much to go by, found to take this one in; or -1."""
+    counts = own.sums[0]
+    best = -1
+    least = _SAME_AS_KNOWN
+    for place, parts in enumerate(known_parts):
+        if parts is not None and len(parts.sizes) > 1 and counts.sum() < _MORE_EVIDENCE * parts.sums.sum():
+            weights = blend(counts, shares(parts.sums), 3)
+            seen = 1 / (weights**2 / (parts.sums.sum(axis=1) + 1e-6)).sum()
+            apart = distance(counts, weights @ shares(parts.sums), seen)[0]
+            if apart < least and counts.sum() < _MORE_EVIDENCE * parts.sums[weights > 0.1].sum():
+                best = place
+                least = apart
+    return best

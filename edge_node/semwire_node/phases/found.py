@@ -30,6 +30,11 @@ class Found(NamedTuple):
         """Without the blends."""
         return self.parts.take(self.is_pure).grouped(self.owners[self.is_pure], self.phase_count)
 
+    def parts_of(self, phase: int, most: int) -> Mixture:
+        """Its largest clusters that are no blends."""
+        parts = self.parts.take((self.owners == phase) & self.is_pure & (self.parts.sizes >= 1))
+        return parts.take(np.argsort(-parts.sizes, kind="stable")[:most])
+
     def joined(self, parts: Mixture, owners: np.ndarray, is_pure: bool = True) -> "Found":
         pure = np.append(self.is_pure, np.full(len(owners), is_pure))
         count = max(self.phase_count, int(owners.max(initial=-1)) + 1)

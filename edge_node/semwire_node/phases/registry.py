@@ -16,6 +16,7 @@ from semwire_node.chemistry.minerals import group_and_density
 from semwire_node.phases.binning import phase_bins
 from semwire_node.phases.corrections import Corrections
 from semwire_node.phases.counting import Mixture, distance, shares
+from semwire_node.phases.found import Found
 from semwire_node.phases.library import Library
 from semwire_node.phases.naming.descriptions import Description, Namer, Reading, background
 from semwire_node.phases.naming.legend import distinct_colors, distinct_phases
@@ -24,6 +25,7 @@ from semwire_node.phases.naming.windows import WindowNamer
 
 # A refit moves a phase by less than this, in nats a count.
 _SAME_ID = 0.06
+_MOST_PARTS = 8
 _STATE_VERSION = 2
 
 
@@ -37,6 +39,8 @@ class Record:
     """The two clusters that it would best be split into."""
     is_outdated: bool = False
     """A correction has changed which points it has since it was read."""
+    parts: Mixture | None = None
+    """Its clusters, in the closed field that had most of it."""
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "Record":
@@ -48,6 +52,7 @@ class Record:
             "reading": reading and Reading(*reading),
             "description": description,
             "halves": halves and Mixture(*halves),
+            "parts": saved["parts"] and Mixture(*saved["parts"]),
         }
         return cls(**saved | parts)
 
@@ -145,8 +150,13 @@ class PhaseRegistry:
             self.phases[self._hole_id] = replace(background().phase, id=self._hole_id)
         return self._hole_id
 
-    def settle(self, ids: list[int], added: Mixture) -> None:
+    def settle(self, ids: list[int], added: Mixture, found: Found) -> None:
         """Take in what a closing field added to each of its phases."""
+        for row, key in enumerate(ids):
+            parts = found.parts_of(row, _MOST_PARTS)
+            earlier = self.records[key].parts
+            if parts.sums.sum() > (earlier.sums.sum() if earlier else 0):
+                self.records[key].parts = parts
         fresh = [key for key in ids if key not in self.settled_ids]
         self.settled_ids = self.settled_ids + fresh
         self.settled = self.settled.join(Mixture(np.zeros((len(fresh), added.sums.shape[1])), np.zeros(len(fresh))))

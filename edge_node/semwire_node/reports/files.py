@@ -33,7 +33,7 @@ def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = 
     table = {key: np.array([getattr(phase, key) for phase in phases]) for key in ("id", "name", "color", "status")}
     for key, separator in (("elements", " "), ("suggestions", "; ")):
         table[key] = np.array([separator.join(getattr(phase, key)) for phase in phases])
-    write_csv(folder / "classes.csv", table | {"pixels": pixels, "area_percent": 100 * pixels / result.labels.size})
+    write_csv(folder / "classes.csv", table | {"pixels": pixels, "area_percent": 100 * pixels / max(pixels.sum(), 1)})
     if any(phase.wt_pct for phase in phases):
         write_csv(folder / "composition.csv", composition_table([phase for phase in phases if not phase.is_background]))
     if plot:

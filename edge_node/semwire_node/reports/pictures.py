@@ -36,11 +36,12 @@ def add_scale_bar(axes: Axes, width_px: int, pixel_um: float) -> None:
 @plain_text
 def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     height, width = specimen.shape
+    labelled = np.count_nonzero(result.labels >= 0)
     figure = Figure((15, min(9, max(4.6, 1.2 + 4 * height / width))), dpi=110, layout="compressed")
     left, middle, right = figure.subplots(1, 3)
     image = unit_image(specimen.image)
     step = -(-max(height, width) // 1500)
-    grey = image[::step, ::step].mean(axis=2)
+    grey = image[::step, ::step, 0]
     low, high = np.percentile(grey, [0.5, 99.5])
     left.imshow(image[::step, ::step].clip(0, 1) if image.shape[2] == 3 else grey, cmap="gray", vmin=low, vmax=high)
     left.set_title("Image")
@@ -74,7 +75,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
         ((pixels, key) for key, pixels in areas(result.labels, result.classes).items() if pixels), reverse=True
     )
     handles = [
-        Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / result.labels.size:.2%}")
+        Patch(color=result.classes[key].color, label=f"{result.classes[key].name}  {pixels / labelled:.2%}")
         for pixels, key in largest[:_LEGEND_ROWS]
     ]
     if len(largest) > _LEGEND_ROWS:

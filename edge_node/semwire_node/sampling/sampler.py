@@ -42,7 +42,7 @@ _RARITY_POWER = 0.15
 # A gap is filled before it is this share of a void, which would be left unlabelled.
 _NEARLY_VOID = 0.7
 _VOID_GAIN = 10.0
-_BARREN_WEIGHT = 0.002
+_BARREN_WEIGHT = 1e-7
 _AUDITS_SURVIVE_PX = 4.0
 
 
@@ -147,7 +147,7 @@ class Sampler:
             self._allow()
             self._stale[:] = True
             self._points_at_full_update = len(graph.yx)
-        blocks = np.argwhere(ndimage.maximum_filter(self._stale, 3))
+        blocks = np.ascontiguousarray(np.argwhere(ndimage.maximum_filter(self._stale, 3)))
         self._stale[:] = False
         for part in slices(blocks, 8 * _SLICE_BLOCKS):
             measure_spacing(part, self.planes.spacing, graph.nearest.points, graph.yx)

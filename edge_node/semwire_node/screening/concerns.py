@@ -1,14 +1,12 @@
 """When input is cause for concern, and what the user is told: the cause, the evidence and the remedy."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from semwire.wire.messages import Concern, Registration
 
 _FEWEST_EMPTY = 5
 _LEAST_EMPTY_SHARE = 0.02
-_DEAD_POINTS = 30
+DEAD_POINTS = 30
 _LOW_COUNTS = 7
 _FEWEST_FOR_A_DOSE = 40
 _LEAST_OUTSIDE = 0.02
@@ -21,9 +19,9 @@ def empty_spectra(empty: int, points: int, dead_points: int, dose: float) -> Con
     """At a `dose` of a few counts, some spectra are empty by chance."""
     by_chance = 3 * points * np.exp(-0.7 * dose) if dose else 0
     is_many = empty >= by_chance + max(_FEWEST_EMPTY, _LEAST_EMPTY_SHARE * points)
-    if not (is_many or dead_points >= _DEAD_POINTS or 0 < empty == points):
+    if not (is_many or dead_points >= DEAD_POINTS or 0 < empty == points):
         return None
-    when = f", the last {dead_points:,} in a row" if _DEAD_POINTS <= dead_points < points else ""
+    when = f", the last {dead_points:,} in a row" if DEAD_POINTS <= dead_points < points else ""
     return Concern(
         "empty_spectra",
         f"{empty:,} of {points:,} spectra are empty{when}, and not because they lie in holes. The detector or the beam "
@@ -79,8 +77,3 @@ def energy_drift(worst_kev: float) -> Concern | None:
         f"and more than {1000 * _TRACKED_KEV:.0f} eV cannot be put right reliably, so one mineral may get two names. "
         "Calibrate the detector, and start a new run",
     )
-
-
-def allows_estimate(health: Sequence[Concern], dead_points: int) -> bool:
-    """Audits trust a point's spectrum to say what lies at its pixel."""
-    return dead_points < _DEAD_POINTS and all(concern.code == "empty_spectra" for concern in health)

@@ -44,6 +44,10 @@ def empty_floor(read: Callable[[np.ndarray], np.ndarray], doses: np.ndarray, is_
     return floor if len(faint) >= _FEWEST_POINTS and is_featureless(faint.sum(axis=0), is_spectrum) else 0.0
 
 
+def are_dim(doses: np.ndarray) -> np.ndarray:
+    return doses <= _DIM * _full_dose(doses)
+
+
 def find_holes(
     counts: np.ndarray, doses: np.ndarray, greys: np.ndarray, times: np.ndarray, earlier: CountRule, is_spectrum: bool
 ) -> CountRule:

@@ -17,7 +17,7 @@ from semwire_node.screening.pyramid import Level
 
 FEWEST_POINTS = 150
 _FEWEST_TO_TEST = 280
-_GREY_BINS = 16
+_LEVELS_A_BIN = 3
 _SIGMAS = 2.5
 # The best of many registrations always gains a few nats by chance.
 _CHANCE_NATS = 8.0
@@ -26,11 +26,14 @@ _NEARBY_PX = 1
 _FINE_STRIDE = 4
 _SURELY_STILL_PX = 0.6
 _MOST_STRETCH = 1.25
-# Points belong to an image if they share this many times the information with it that they do once they are moved far
-# off, and this many nats more; or if its grey settles this share of the doubt about their group.
-_OVER_CHANCE = 2.0
-_NATS_OVER_CHANCE = 14.0
+# Points belong to an image if they agree with it by this many nats, and as many more a point, better than they do
+# once they are moved far off. In grains so large that neighbours leave nothing to add, it is enough that the grey
+# settles this share of the doubt about their group.
+_NATS_OVER_CHANCE = 28.0
+_NATS_A_POINT = 0.012
 _PLENTY = 0.4
+# With less than this a point, a mirror image may fit better.
+_SURE_NATS_A_POINT = 0.07
 _FAR_SHARES = np.array([(0.17, 0.31), (0.41, 0.13), (0.29, 0.61), (0.53, 0.43), (0.71, 0.23), (0.83, 0.73)])
 _FLIPS = np.array([[[down, 0], [0, right]] for down in (1, -1) for right in (1, -1)])
 
@@ -39,6 +42,8 @@ class Registered(NamedTuple):
     registration: Registration
     belongs: bool
     """Whether the spectra have anything to do with the greys that they lie on."""
+    nats: float
+    """By how much a point agrees better with the image here than far off."""
     explained: float
     """The share of the doubt about a point's group that its grey settles."""
     is_testable: bool
@@ -50,9 +55,6 @@ class Judge:
         self._grey = level.grey
         self._sample = sample
         self.agreement = Agreement.of(level.grey, sample.yx, sample.labels)
-        greys = level.grey.ravel()[:: 1 + level.grey.size // 20_000]
-        cuts = np.quantile(greys[greys >= 0] if greys.max() >= 0 else [0], np.arange(1, _GREY_BINS) / _GREY_BINS)
-        self._bins = np.searchsorted(cuts, np.arange(256))
 
     def information(self, registration: Registration) -> np.ndarray:
         """Of each point, in nats."""
@@ -75,18 +77,14 @@ class Judge:
     def verdict(self, registration: Registration) -> Registered:
         sample = self._sample
         yx = registration.place(sample.yx, sample.times)
-        own = self._information(yx).sum()
+        greys = _greys(self._grey, yx)
         far = [((yx + share * sample.shape) % sample.shape).astype(np.int32) for share in _FAR_SHARES]
-        chance = np.mean([self._information(each).sum() for each in far])
-        sizes = np.bincount(sample.labels)
-        doubt = -(sizes * np.log(np.maximum(sizes, 1) / len(yx))).sum() + 1e-9
-        is_over_chance = own > _OVER_CHANCE * chance and own > chance + _NATS_OVER_CHANCE
-        belongs = bool(is_over_chance or own > _PLENTY * doubt)
-        is_testable = bool(np.mean(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0) * len(yx) >= _FEWEST_TO_TEST)
-        return Registered(registration, belongs, float(max(own, 0) / doubt), is_testable)
-
-    def _information(self, yx: np.ndarray) -> np.ndarray:
-        return _shared_information(_greys(self._grey, yx), self._bins, self._sample.labels)
+        chance = np.mean([self.agreement.nats(_greys(self._grey, each))[0].sum() for each in far])
+        nats = float(self.agreement.nats(greys)[0].sum() - chance)
+        explained = _explained(self.agreement.levels, greys, sample.labels)
+        belongs = nats > _NATS_OVER_CHANCE + _NATS_A_POINT * len(yx) or explained > _PLENTY
+        is_testable = bool(np.count_nonzero(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0) >= _FEWEST_TO_TEST)
+        return Registered(registration, belongs, nats / len(yx), explained, is_testable)
 
 
 @kernel
@@ -99,28 +97,17 @@ def _greys(grey: np.ndarray, yx: np.ndarray) -> np.ndarray:
     return greys
 
 
-@kernel
-def _shared_information(greys: np.ndarray, bins: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How much likelier each point's group is for its grey, by the other points. It is 0 outside the image."""
-    rows = np.full(len(greys), -1)
-    table = np.zeros((_GREY_BINS, labels.max() + 1))
-    for n, grey in enumerate(greys):
-        if grey >= 0:
-            rows[n] = bins[int(grey)]
-            table[rows[n], labels[n]] += 1
-    sizes = table.sum(axis=0)
-    shares = (sizes + 1e-3) / (sizes.sum() + 1)
-    logs = np.empty_like(table)
-    for row in range(_GREY_BINS):
-        size = table[row].sum()
-        for label in range(len(shares)):
-            others = max(table[row, label] - 1, 0.0)
-            logs[row, label] = np.log((others + 4 * shares[label]) / (size + 3) / shares[label])
-    information = np.zeros(len(greys))
-    for n in range(len(greys)):
-        if rows[n] >= 0:
-            information[n] = logs[rows[n], labels[n]]
-    return information
+def _explained(levels: np.ndarray, greys: np.ndarray, labels: np.ndarray) -> float:
+    """Each point's group is foretold by the other points of its grey."""
+    labels = labels[greys >= 0]
+    rows = levels[greys[greys >= 0].astype(int)].astype(int) // _LEVELS_A_BIN
+    if not len(labels):
+        return 0.0
+    table = np.zeros((rows.max() + 1, labels.max() + 1))
+    np.add.at(table, (rows, labels), 1)
+    shares = (table.sum(axis=0) / len(labels))[labels]
+    chances = (table[rows, labels] - 1 + 4 * shares) / (table.sum(axis=1)[rows] + 3)
+    return float(max(np.log(chances / shares).sum(), 0) / (1e-9 - np.log(shares).sum()))
 
 
 def check_registration(levels: list[Level], sample: Sample, given: Registration) -> Registered:
@@ -133,14 +120,14 @@ def register(levels: list[Level], sample: Sample, presumed: Registration) -> Gen
     start = steady if _is_flipped(presumed) else Registration()
     found = yield from _best_near(levels, sample, judge, presumed, (yield from search(levels[-1], sample, start))[0])
     verdict = judge.verdict(found)
-    if verdict.explained > _PLENTY / 2:
+    if verdict.belongs and (verdict.nats > _SURE_NATS_A_POINT or verdict.explained > _PLENTY):
         return verdict
     searches = []
     for orientation in _orientations(sample.shape):
         searches.append((yield from search(levels[-1], sample, orientation)))
     turned = yield from _best_near(levels, sample, judge, found, max(searches, key=lambda each: each[1])[0])
     other = judge.verdict(turned)
-    if other.belongs and other.explained > 2 * verdict.explained:
+    if other.belongs and other.nats > 2 * verdict.nats and other.explained > verdict.explained:
         return other
     # The best of many wrong registrations is no better than the one that was presumed.
     return verdict if verdict.belongs else verdict._replace(registration=presumed)

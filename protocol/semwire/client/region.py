@@ -9,6 +9,9 @@ from semwire.errors import InputError
 from semwire.maps.placing import placed_points
 from semwire.wire.messages import AddPoints, AddTile
 
+_RIM_PX = 2
+_FEWEST_POINTS = 10
+
 
 def measure_region(field: Field, mask: ArrayLike) -> tuple[np.ndarray, int, tuple[float, float] | None]:
     """The summed counts, the number of measurements, and the grey with its spread. `mask` is in the image's frame."""
@@ -16,6 +19,7 @@ def measure_region(field: Field, mask: ArrayLike) -> tuple[np.ndarray, int, tupl
     if inside.shape != field.shape:
         raise InputError("bad_shape", f"the mask has shape {inside.shape} but field {field.name} has {field.shape}")
     result = field.result()
+    inside = _without_rim(inside, result.measured)
     is_counted = inside & result.measured
     sums = []
     points = 0
@@ -32,6 +36,17 @@ def measure_region(field: Field, mask: ArrayLike) -> tuple[np.ndarray, int, tupl
         return np.sum(sums, axis=0), points, None
     low, median, high = np.percentile(greys, [16, 50, 84]).tolist()
     return np.sum(sums, axis=0), points, (median, (high - low) / 2)
+
+
+def _without_rim(inside: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """Spectra from a grain's rim are blends, and adaptive points crowd there."""
+    for _ in range(_RIM_PX):
+        padded = np.pad(inside, 1, "edge")
+        inner = inside & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+        if np.count_nonzero(inner & measured) < _FEWEST_POINTS:
+            break
+        inside = inner
+    return inside
 
 
 def _first_channel(field: Field) -> np.ndarray:

@@ -41,9 +41,10 @@ def _png(rgb: np.ndarray) -> bytes:
 def as_html(caption: str, labels: np.ndarray, classes: Mapping[int, Phase]) -> str:
     step = -(-max(labels.shape) // 1024)
     picture = base64.b64encode(_png(colour(labels[::step, ::step], classes))).decode()
+    labelled = np.count_nonzero(labels >= 0)
     legend = "".join(
         f'<div><span style="color:{escape(classes[key].color)}">■</span> {key}: {escape(classes[key].name)}, '
-        f"{pixels / labels.size:.2%}</div>"
+        f"{pixels / labelled:.2%}</div>"
         for key, pixels in sorted(areas(labels, classes).items(), key=lambda item: -item[1])
         if pixels
     )

@@ -14,7 +14,7 @@ from semwire_node.inference.inputs import FieldInputs
 from semwire_node.phases.pooling import evenly
 from semwire_node.screening import concerns
 from semwire_node.screening.alignment import Sample
-from semwire_node.screening.empties import CountRule, empty_floor, find_holes
+from semwire_node.screening.empties import CountRule, are_dim, empty_floor, find_holes
 from semwire_node.screening.energy import EnergyTrack, track_energy
 from semwire_node.screening.groups import rough_groups
 from semwire_node.screening.peaks import Peaks
@@ -22,6 +22,7 @@ from semwire_node.screening.registration import FEWEST_POINTS, check_registratio
 
 _SAMPLE = 4000
 _SLICE_POINTS = 500
+_FEWEST_TO_CHECK = 16
 # The two can be compared only if spectra differ by this many nats a point, and greys by this many times the noise.
 _LEAST_VARIETY = 0.15
 _LEAST_SPREAD = 5.0
@@ -36,12 +37,14 @@ class Conditions(NamedTuple):
     energy: EnergyTrack = EnergyTrack.steady()
     misfit: Concern | None = None
     """If the spectra do not fit the image."""
+    is_unproven: bool = False
+    """They do not seem to, but are too few to tell."""
 
     @classmethod
     def of(cls, saved: Any) -> "Conditions":
-        registration, rule, (times, scales, peaks, worst_kev), misfit = saved
+        registration, rule, (times, scales, peaks, worst_kev), misfit, is_unproven = saved
         energy = EnergyTrack(times, scales, Peaks(*peaks), worst_kev)
-        return cls(Registration(**registration), CountRule(*rule), energy, misfit and Concern(**misfit))
+        return cls(Registration(**registration), CountRule(*rule), energy, misfit and Concern(**misfit), is_unproven)
 
     def moves(self, start: StartRun) -> np.ndarray:
         """With which to read counts."""
@@ -67,7 +70,7 @@ def fit_conditions(
     yield points
     floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
     is_live = doses > floor
-    conditions = presumed._replace(misfit=None)
+    conditions = presumed._replace(misfit=None, is_unproven=False)
     if isinstance(start.channels, EnergyAxis) and is_live.any():
         times = np.flatnonzero((counts.points < points) & (counts.doses[counts.points] > floor))
         dose = float(counts.doses[:points].sum() / len(times))
@@ -82,7 +85,7 @@ def fit_conditions(
         yield 30 * len(part)
     spectra = np.concatenate(pieces)
     live = sample[is_live]
-    if len(live) >= FEWEST_POINTS and image.scale.spread >= _LEAST_SPREAD:
+    if len(live) >= _FEWEST_TO_CHECK and image.scale.spread >= _LEAST_SPREAD:
         conditions = yield from _registered(conditions, inputs, live, spectra[is_live], image, start.offset is not None)
     greys = image.share_at(conditions.registration.place(inputs.yx[sample], inputs.times[sample]))
     seen = np.isfinite(greys)
@@ -100,15 +103,18 @@ def _registered(
     if groups.variety < _LEAST_VARIETY:
         return conditions
     times = inputs.times[live]
-    labels = groups.chances.argmax(axis=1)
-    sample = Sample(inputs.yx[live], times, groups.chances.astype(float), labels, inputs.shape, int(times.max()))
+    # A hole shows in its counts, whatever its spectrum.
+    is_dim = are_dim(inputs.counts.doses[live])
+    labels = np.unique(2 * groups.chances.argmax(axis=1) + is_dim, return_inverse=True)[1]
+    traits = np.column_stack([groups.chances, is_dim]).astype(float)
+    sample = Sample(inputs.yx[live], times, traits, labels, inputs.shape, int(times.max()))
     levels = yield from image.levels()
-    if is_fixed:
+    if is_fixed or len(live) < FEWEST_POINTS:
         found = check_registration(levels, sample, conditions.registration)
     else:
         found = yield from register(levels, sample, conditions.registration)
-    is_plain = groups.variety >= _PLAIN_VARIETY and image.scale.spread >= _PLAIN_SPREAD and found.is_testable
+    is_amiss = not found.belongs and groups.variety >= _PLAIN_VARIETY and image.scale.spread >= _PLAIN_SPREAD
     misfit = concerns.swapped_axes(found.registration, inputs.shape)
-    if is_plain and not found.belongs:
+    if is_amiss and found.is_testable:
         misfit = concerns.misregistered(found.explained, len(live), is_fixed)
-    return conditions._replace(registration=found.registration, misfit=misfit)
+    return conditions._replace(registration=found.registration, misfit=misfit, is_unproven=is_amiss)

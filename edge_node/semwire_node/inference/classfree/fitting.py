@@ -46,10 +46,11 @@ def fit_phases(
         return Fit(found, nothing, [], conditions), nothing.sums.astype(np.float32)
     known = registry.settled
     known_ids = registry.settled_ids
+    known_parts = [registry.records[key].parts for key in known_ids]
     listed = yield from registry.listed_shares()
     looks = yield from points.looks()
     pooled = Points(lambda rows: points.read(points.order[rows]), points.around_ranks, looks, points.image.scale.spread)
-    found, added, sample = yield from discover(pooled, known, listed)
+    found, added, sample = yield from discover(pooled, known, known_parts, listed)
     ids = known_ids + registry.identify(added.take(slice(len(known_ids), None)), known_ids)
     return Fit(found, added, ids, conditions), sample
 

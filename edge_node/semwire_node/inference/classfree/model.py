@@ -40,7 +40,7 @@ class ClassFreeModel:
 
     @staticmethod
     def example(bundle: Bundle) -> ExampleInput:
-        return ExampleInput(EnergyAxis(0.0, 0.05, 400))
+        return ExampleInput(EnergyAxis(0.0, 0.04, 400))
 
     @property
     def classes(self) -> Mapping[int, Phase]:

@@ -74,7 +74,7 @@ class ClassFreeSegmenter:
             concerns.energy_drift(conditions.energy.worst_kev),
         )
         where = conditions.registration, placed.sources, placed.nodes
-        return Footing(*where, placed.empty_yx, placed.dead_points, tuple(filter(None, health)))
+        return Footing(*where, placed.empty_yx, placed.dead_points, tuple(filter(None, health)), conditions.is_unproven)
 
     @property
     def class_ids(self) -> list[int]:
@@ -109,7 +109,7 @@ class ClassFreeSegmenter:
 
     def finish(self) -> Any:
         if self._fit:
-            self._shared.settle(self._fit.ids, self._fit.added, self._fit.conditions)
+            self._shared.settle(self._fit)
         return self._fit
 
     def resume(self, kept: Any) -> None:

@@ -7,7 +7,7 @@ from semwire.wire.messages import Phase, Registration, StartRun
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.conditions import Conditions
-from semwire_node.phases.counting import Mixture
+from semwire_node.inference.classfree.fitting import Fit
 from semwire_node.phases.library import Library
 from semwire_node.phases.registry import PhaseRegistry
 
@@ -24,9 +24,9 @@ class SharedFit:
         self.edition = 0
         """Rises with each correction that moves pixels."""
 
-    def settle(self, ids: list[int], added: Mixture, conditions: Conditions) -> None:
-        self.registry.settle(ids, added)
-        self.conditions = self.conditions.left_by(conditions)
+    def settle(self, fit: Fit) -> None:
+        self.registry.settle(fit.ids, fit.added, fit.found)
+        self.conditions = self.conditions.left_by(fit.conditions)
 
     def state(self) -> Any:
         return {"registry": self.registry.state(), "conditions": self.conditions}

@@ -227,8 +227,13 @@ def _is_dark(reading: Reading, run: Collection[Reading]) -> bool:
     richer = [each for each in run if each.rate * DARK_RATE > reading.rate]
     if richer:
         return all(reading.grey < each.grey for each in richer if each.counts.sum() > _FEWEST_COUNTS)
-    is_continuum = len(reading.counts) >= _WINDOWS_TO_TELL and reading.counts.min() > _EVEN * reading.counts.mean()
-    return bool(is_continuum and reading.grey < _BLACK)
+    # An image of floats may have any scale, and then says nothing of how dark it is.
+    has_no_scale = reading.grey > 1 and all(map(_is_continuum, run))
+    return _is_continuum(reading) and (reading.grey < _BLACK or has_no_scale)
+
+
+def _is_continuum(reading: Reading) -> bool:
+    return bool(len(reading.counts) >= _WINDOWS_TO_TELL and reading.counts.min() > _EVEN * reading.counts.mean())
 
 
 def _verdict(
