@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from semwire import Registration
 from semwire_node.assembly import build_engine
@@ -11,6 +12,7 @@ from semwire_node.instruments.flaws import Flaws, with_flaws
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.simulator import Recipe, simulate
 from tests.flawed import acquire, codes, error_of
+from tests.scenes import painted
 
 RECIPE = Recipe(("Quartz", "Biotite", "Calcite", "Hornblende", "Pyrite"), (), grain_px=20, particles=False)
 ROCK = simulate(31, (240, 240), RECIPE)
@@ -100,3 +102,13 @@ def test_aiming_undoes_placing():
     assert np.abs(registration.place(registration.aim(EVERYWHERE, 900), 900) - EVERYWHERE).max() <= 1
     shift = Registration((0.5, -0.5))
     np.testing.assert_array_equal(shift.aim(shift.place(EVERYWHERE)), EVERYWHERE)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_field_of_mostly_one_material_is_no_concern(default_bundle, seed):
+    rng = np.random.default_rng(seed)
+    labels = np.where(ndimage.gaussian_filter(rng.normal(size=ROCK.shape), 1.2) > 0.35, 1, 0)
+    specimen = painted(labels, ("CaCO3", "KAlSi3O8"))
+    mottles = ndimage.gaussian_filter(rng.normal(size=ROCK.shape), 2)
+    image = (labels + 6 * mottles + rng.normal(0, 0.1, ROCK.shape)).astype(np.float32)
+    assert not acquire(build_engine(default_bundle), replace(specimen, image=image), share=0.007).close().health

@@ -269,3 +269,9 @@ def test_each_image_channel_is_evidence_of_its_own(default_bundle):
         assert error(with_flaws(ROCK, Flaws(second_channel=second))) == pytest.approx(alone, abs=1e-3)
     glow = (ROCK.labels == 0) + RNG(0).normal(0, 0.2, ROCK.shape)
     assert error(replace(ROCK, image=np.dstack([ROCK.image, glow]).astype(np.float32))) < 0.8 * alone
+
+
+def test_an_outage_in_the_adaptive_loop_leaves_no_holes_in_the_map(default_bundle):
+    coarse = simulate(42, (240, 300), replace(RECIPE, grain_px=90))
+    result = acquire(build_engine(default_bundle), coarse, Flaws(dead_after=0.3), sampling="adaptive").close()
+    assert (result.labels >= 0).all() and codes(result) == ["empty_spectra"] and result.estimate is None

@@ -25,6 +25,7 @@ _SPARSE = 0.95
 _LATTICE_PX = 4
 _SPACING_POINTS = 4000
 _EMPTY_IN_A_VOID = 20
+_NEAR_IN_AN_OUTAGE = 0.4
 _MOST_EMPTY_CENTRES = 20_000
 # A mask's gaps that are narrower than this are bridged, for it may be a pattern of dots.
 _NARROW_PX = 11
@@ -87,7 +88,7 @@ class Coverage:
         is_void = (away > self.void_px) & ~hidden[tuple(lattice.T)]
         _fill_discs(hidden, lattice[is_void], np.minimum(away[is_void], 1.5 * self.void_px) - margin_px)
         self.barren = None
-        if len(empty := footing.empty_yx) >= _EMPTY_IN_A_VOID:
+        if len(empty := _outside_outages(graph, footing, 2 * margin_px)) >= _EMPTY_IN_A_VOID:
             empty = empty[np.argsort(empty @ (graph.shape[1], 1))].astype(np.int64)
             centres = evenly(empty, _MOST_EMPTY_CENTRES)
             away = _away(graph, centres)
@@ -119,6 +120,14 @@ def _spacings(graph: JointGraph) -> np.ndarray:
         return np.array([float(max(graph.shape))])
     lengths = np.hypot(*(yx[others] - np.repeat(yx[points], np.diff(starts), axis=0)).T)
     return np.minimum.reduceat(lengths, starts[:-1][np.diff(starts) > 0])
+
+
+def _outside_outages(graph: JointGraph, footing: Footing, near_px: float) -> np.ndarray:
+    """The empty spectra, but for long runs that lie among good ones. Those say nothing of the places."""
+    runs = np.unique(footing.empty_runs, return_inverse=True)[1]
+    sizes = np.bincount(runs)
+    near = np.bincount(runs, _away(graph, footing.empty_yx) <= near_px)
+    return footing.empty_yx[((sizes < _EMPTY_IN_A_VOID) | (near < _NEAR_IN_AN_OUTAGE * sizes))[runs]]
 
 
 def _away(graph: JointGraph, yx: np.ndarray) -> np.ndarray:

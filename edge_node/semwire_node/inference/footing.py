@@ -21,6 +21,8 @@ class Footing(NamedTuple):
     """The reverse, for all input that the model has seen; -1 for a point that is no evidence."""
     empty_yx: np.ndarray = _NOWHERE
     """The pixels whose spectra were empty where there should be counts."""
+    empty_runs: np.ndarray = _NOWHERE[:, 0]
+    """For each, a number that it shares with those that came in a row with it."""
     dead_points: int = 0
     """How many of those came since the last spectrum that had counts."""
     health: tuple[Concern, ...] = ()
@@ -43,7 +45,7 @@ def as_reported(inputs: FieldInputs) -> Footing:
     if not empty:
         return Footing()
     dose = float(inputs.counts.doses.sum()) / max(inputs.measurements, 1)
-    concern = concerns.empty_spectra(empty, empty + inputs.measurements, inputs.skipped_in_a_row, dose)
-    return Footing(
-        empty_yx=inputs.skipped_yx, dead_points=inputs.skipped_in_a_row, health=(concern,) if concern else ()
-    )
+    dead_points = int(np.count_nonzero(inputs.skipped_after == inputs.measurements))
+    concern = concerns.empty_spectra(empty, empty + inputs.measurements, dead_points, dose)
+    health = (concern,) if concern else ()
+    return Footing(Registration(), None, None, inputs.skipped_yx, inputs.skipped_after, dead_points, health)

@@ -54,7 +54,8 @@ class FieldInputs:
         self.times = np.zeros(0, np.int32)
         """Of each point's first measurement: how many the field had before it."""
         self.skipped_yx = np.zeros((0, 2), np.int32)
-        self.skipped_in_a_row = 0
+        self.skipped_after = np.zeros(0, np.int64)
+        """For each empty spectrum that was skipped, how many measurements were taken before it."""
         self._points = self._taken = 0
         self.windows: list[tuple[slice, slice]] = []
         self._windows_taken = 0
@@ -143,10 +144,9 @@ class FieldInputs:
     def _without_empty(self, yx: np.ndarray, counts: np.ndarray, first_channel: int) -> tuple[np.ndarray, np.ndarray]:
         has_counts = np.asarray(counts[:, first_channel:].any(axis=1))
         if has_counts.all():
-            self.skipped_in_a_row = 0 if len(yx) else self.skipped_in_a_row
             return yx, counts
         self.skipped_yx = np.concatenate([self.skipped_yx, yx[~has_counts]])
-        self.skipped_in_a_row = int(has_counts[::-1].argmax()) if has_counts.any() else self.skipped_in_a_row + len(yx)
+        self.skipped_after = np.append(self.skipped_after, self.measurements + np.cumsum(has_counts)[~has_counts])
         return yx[has_counts], counts[has_counts]
 
 

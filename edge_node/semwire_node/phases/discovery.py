@@ -213,6 +213,8 @@ def _among_known(
             places[phase] = _known_place(found, phases.take([phase]), phase, known, places)
             if places[phase] < 0:
                 places[phase] = _part_of_known(phases.take([phase]), known_parts)
+            if places[phase] < 0:
+                places[phase] = _half_of_known(phases, phase, places, known, known_parts)
             yield 3000
         is_stray = count and places[phase] < 0 and phases.sizes[phase] < _FEW_POINTS
         if is_stray and as_blend(phases.sums[phase], phases.sizes[phase], known.join(phases.take(places >= 0))):
@@ -252,3 +254,19 @@ def _part_of_known(own: Mixture, known_parts: Sequence[Mixture | None]) -> int:
                 best = place
                 least = apart
     return best
+
+
+def _half_of_known(
+    phases: Mixture, phase: int, places: np.ndarray, known: Mixture, known_parts: Sequence[Mixture | None]
+) -> int:
+    """The known phase that this one makes up with those in its place, unless this field has far more of it; or -1."""
+    for place in np.unique(places[(places >= 0) & (places < len(known.sizes))]).tolist():
+        rest = phases.sums[places == place].sum(axis=0)
+        both = rest + phases.sums[phase]
+        parts = known_parts[place]
+        if parts is not None and both.sum() < _MORE_EVIDENCE * parts.sums.sum():
+            seen = known.sums[place]
+            apart, sigmas = distance(np.array([rest, both]), shares(seen), seen.sum())
+            if sigmas[0] > SIGMAS and apart[1] < min(apart[0] / 3, SAME):
+                return place
+    return -1

@@ -1,11 +1,12 @@
 """Spectra with few counts or none. Holes are dark and give few every time; a failed detector gives none anywhere."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from semwire_node.phases.counting import blend, distance, shares
+from semwire_node.phases.pooling import Read, evenly
 from semwire_node.screening.groups import rough_groups
 
 # As shares of a full dose. A faint spectrum is empty only if all faint ones together are noise.
@@ -22,6 +23,7 @@ _BY_CHANCE = 1e-5
 _FEATURELESS = 0.25
 _LIKE_ITS_WALLS = 0.05
 _SMOOTHED_BINS = 9
+_POOLED_POINTS = 1000
 
 
 class CountRule(NamedTuple):
@@ -37,7 +39,7 @@ class CountRule(NamedTuple):
         return (doses <= self.dim) & (greys < self.hole_grey)
 
 
-def empty_floor(read: Callable[[np.ndarray], np.ndarray], doses: np.ndarray, is_spectrum: bool) -> float:
+def empty_floor(read: Read, doses: np.ndarray, is_spectrum: bool) -> float:
     """From a sample of a field's points. Short dwells are faint too, but they have the specimen's peaks."""
     floor = min(_FAINT * _full_dose(doses), _MOST_FAINT_COUNTS)
     faint = read(np.flatnonzero((doses > 0) & (doses <= floor)))
@@ -49,7 +51,7 @@ def are_dim(doses: np.ndarray) -> np.ndarray:
 
 
 def find_holes(
-    counts: np.ndarray, doses: np.ndarray, greys: np.ndarray, times: np.ndarray, earlier: CountRule, is_spectrum: bool
+    read: Read, doses: np.ndarray, greys: np.ndarray, times: np.ndarray, earlier: CountRule, is_spectrum: bool
 ) -> CountRule:
     """From a sample of a field's points, with the greys under them.
 
@@ -72,8 +74,8 @@ def find_holes(
     if not is_hole.any():
         return rule
     # A dark mineral may get only short dwells, but it has a spectrum of its own.
-    inside = counts[is_hole].sum(axis=0)
-    walls = counts[(doses > dim) & (greys >= limit)]
+    inside = read(evenly(np.flatnonzero(is_hole), _POOLED_POINTS)).sum(axis=0)
+    walls = read(evenly(np.flatnonzero((doses > dim) & (greys >= limit)), _POOLED_POINTS))
     return holes if is_featureless(inside, is_spectrum) or _is_like(inside, walls) else rule
 
 
@@ -81,11 +83,7 @@ def is_featureless(counts: np.ndarray, is_spectrum: bool) -> bool:
     """Whether no peak or window stands out."""
     even = np.ones(len(counts))
     if is_spectrum:
-        even = np.median(
-            np.lib.stride_tricks.sliding_window_view(np.pad(counts, _SMOOTHED_BINS // 2, "reflect"), _SMOOTHED_BINS),
-            axis=1,
-        )
-        even = even + 0.2 * counts.mean()
+        even = ndimage.median_filter(counts, _SMOOTHED_BINS, mode="mirror") + 0.2 * counts.mean()
     apart, sigmas = distance(counts, shares(even), np.inf)
     return bool(apart < _FEATURELESS or sigmas < 3)
 

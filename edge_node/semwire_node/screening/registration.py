@@ -16,7 +16,6 @@ from semwire_node.screening.alignment import Motion, Sample, descend, polish, se
 from semwire_node.screening.pyramid import Level
 
 FEWEST_POINTS = 150
-_FEWEST_TO_TEST = 280
 _LEVELS_A_BIN = 3
 _SIGMAS = 2.5
 # The best of many registrations always gains a few nats by chance.
@@ -34,6 +33,9 @@ _NATS_A_POINT = 0.012
 _PLENTY = 0.4
 # With less than this a point, a mirror image may fit better.
 _SURE_NATS_A_POINT = 0.07
+# From this many points on, those that do not belong are foreign if the grey settles less than this share.
+_FOREIGN = ((280, 0.045), (1200, 0.15))
+_LEAST_DOUBT = 150.0
 _FAR_SHARES = np.array([(0.17, 0.31), (0.41, 0.13), (0.29, 0.61), (0.53, 0.43), (0.71, 0.23), (0.83, 0.73)])
 _FLIPS = np.array([[[down, 0], [0, right]] for down in (1, -1) for right in (1, -1)])
 
@@ -44,10 +46,22 @@ class Registered(NamedTuple):
     """Whether the spectra have anything to do with the greys that they lie on."""
     nats: float
     """By how much a point agrees better with the image here than far off."""
+    doubt: float
+    """About the points' groups, in nats over all of them."""
     explained: float
-    """The share of the doubt about a point's group that its grey settles."""
-    is_testable: bool
-    """Whether enough points lie on the image, as far as it has been scanned."""
+    """The share of it that their greys settle."""
+    points: int
+    """Those that lie on the image, as far as it has been scanned."""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Where one mottled material fills a field, a few hundred points show only a weak tie to the grey."""
+        is_unexplained = any(self.points >= least and self.explained < share for least, share in _FOREIGN)
+        return not self.belongs and is_unexplained and self.doubt >= _LEAST_DOUBT
+
+    @property
+    def is_unproven(self) -> bool:
+        return not self.belongs and self.points < _FOREIGN[0][0]
 
 
 class Judge:
@@ -81,10 +95,10 @@ class Judge:
         far = [((yx + share * sample.shape) % sample.shape).astype(np.int32) for share in _FAR_SHARES]
         chance = np.mean([self.agreement.nats(_greys(self._grey, each))[0].sum() for each in far])
         nats = float(self.agreement.nats(greys)[0].sum() - chance)
-        explained = _explained(self.agreement.levels, greys, sample.labels)
+        doubt, explained = _explained(self.agreement.levels, greys, sample.labels)
         belongs = nats > _NATS_OVER_CHANCE + _NATS_A_POINT * len(yx) or explained > _PLENTY
-        is_testable = bool(np.count_nonzero(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0) >= _FEWEST_TO_TEST)
-        return Registered(registration, belongs, nats / len(yx), explained, is_testable)
+        points = int(np.count_nonzero(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0))
+        return Registered(registration, belongs, nats / len(yx), doubt, explained, points)
 
 
 @kernel
@@ -97,17 +111,18 @@ def _greys(grey: np.ndarray, yx: np.ndarray) -> np.ndarray:
     return greys
 
 
-def _explained(levels: np.ndarray, greys: np.ndarray, labels: np.ndarray) -> float:
-    """Each point's group is foretold by the other points of its grey."""
+def _explained(levels: np.ndarray, greys: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The doubt, and the share that is settled when each point's group is foretold by the other points of its grey."""
     labels = labels[greys >= 0]
     rows = levels[greys[greys >= 0].astype(int)].astype(int) // _LEVELS_A_BIN
     if not len(labels):
-        return 0.0
+        return 0.0, 0.0
     table = np.zeros((rows.max() + 1, labels.max() + 1))
     np.add.at(table, (rows, labels), 1)
     shares = (table.sum(axis=0) / len(labels))[labels]
     chances = (table[rows, labels] - 1 + 4 * shares) / (table.sum(axis=1)[rows] + 3)
-    return float(max(np.log(chances / shares).sum(), 0) / (1e-9 - np.log(shares).sum()))
+    doubt = float(-np.log(shares).sum())
+    return doubt, float(max(np.log(chances / shares).sum(), 0) / (doubt + 1e-9))
 
 
 def check_registration(levels: list[Level], sample: Sample, given: Registration) -> Registered:

@@ -26,9 +26,8 @@ _FEWEST_TO_CHECK = 16
 # The two can be compared only if spectra differ by this many nats a point, and greys by this many times the noise.
 _LEAST_VARIETY = 0.15
 _LEAST_SPREAD = 5.0
-# And they are said not to fit only if both differ plainly.
+# And they are said not to fit only if the spectra differ plainly.
 _PLAIN_VARIETY = 1.0
-_PLAIN_SPREAD = 7.0
 
 
 class Conditions(NamedTuple):
@@ -65,13 +64,14 @@ def fit_conditions(
     """From the field's first `points` points. Their order counts only if something has drifted."""
     counts = inputs.counts
     is_spectrum = isinstance(start.channels, EnergyAxis)
-    sample = evenly(np.argsort(inputs.yx[:points] @ (inputs.shape[1], 1)), _SAMPLE).astype(np.int32)
+    order = np.argsort(inputs.yx[:points] @ (inputs.shape[1], 1)).astype(np.int32)
+    sample = evenly(order, _SAMPLE)
     doses = counts.doses[sample]
     yield points
     floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
-    is_live = doses > floor
+    live = evenly(order[counts.doses[order] > floor], _SAMPLE)
     conditions = presumed._replace(misfit=None, is_unproven=False)
-    if isinstance(start.channels, EnergyAxis) and is_live.any():
+    if isinstance(start.channels, EnergyAxis) and len(live):
         times = np.flatnonzero((counts.points < points) & (counts.doses[counts.points] > floor))
         dose = float(counts.doses[:points].sum() / len(times))
         energy = yield from track_energy(
@@ -79,18 +79,26 @@ def fit_conditions(
         )
         conditions = conditions._replace(energy=energy)
     moves = conditions.moves(start)
-    pieces = []
-    for part in slices(sample, _SLICE_POINTS):
-        pieces.append(counts.read(part, bins, moves))
-        yield 30 * len(part)
-    spectra = np.concatenate(pieces)
-    live = sample[is_live]
     if len(live) >= _FEWEST_TO_CHECK and image.scale.spread >= _LEAST_SPREAD:
-        conditions = yield from _registered(conditions, inputs, live, spectra[is_live], image, start.offset is not None)
+        pieces = []
+        for part in slices(live, _SLICE_POINTS):
+            pieces.append(counts.read(part, bins, moves))
+            yield 30 * len(part)
+        conditions = yield from _registered(
+            conditions, inputs, live, np.concatenate(pieces), image, start.offset is not None
+        )
     greys = image.share_at(conditions.registration.place(inputs.yx[sample], inputs.times[sample]))
     seen = np.isfinite(greys)
     earlier = presumed.rule._replace(floor=floor)
-    rule = find_holes(spectra[seen], doses[seen], greys[seen], inputs.times[sample[seen]], earlier, is_spectrum)
+    sample = sample[seen]
+    rule = find_holes(
+        lambda rows: counts.read(sample[rows], bins, moves),
+        doses[seen],
+        greys[seen],
+        inputs.times[sample],
+        earlier,
+        is_spectrum,
+    )
     yield 3 * len(sample)
     return conditions._replace(rule=rule)
 
@@ -113,8 +121,10 @@ def _registered(
         found = check_registration(levels, sample, conditions.registration)
     else:
         found = yield from register(levels, sample, conditions.registration)
-    is_amiss = not found.belongs and groups.variety >= _PLAIN_VARIETY and image.scale.spread >= _PLAIN_SPREAD
+    is_plain = groups.variety >= _PLAIN_VARIETY
     misfit = concerns.swapped_axes(found.registration, inputs.shape)
-    if is_amiss and found.is_testable:
+    if is_plain and found.is_foreign:
         misfit = concerns.misregistered(found.explained, len(live), is_fixed)
-    return conditions._replace(registration=found.registration, misfit=misfit, is_unproven=is_amiss)
+    return conditions._replace(
+        registration=found.registration, misfit=misfit, is_unproven=is_plain and found.is_unproven
+    )

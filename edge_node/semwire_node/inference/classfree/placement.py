@@ -51,6 +51,10 @@ class Placement:
         return self._nodes[: self._points]
 
     @property
+    def empty_runs(self) -> np.ndarray:
+        return self._empty - np.arange(len(self._empty))
+
+    @property
     def dead_points(self) -> int:
         return len(self._empty) - int(np.searchsorted(self._empty, self._last_live))
 

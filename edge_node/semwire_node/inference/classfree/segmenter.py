@@ -73,8 +73,16 @@ class ClassFreeSegmenter:
             concerns.low_counts(self._mineral_dose),
             concerns.energy_drift(conditions.energy.worst_kev),
         )
-        where = conditions.registration, placed.sources, placed.nodes
-        return Footing(*where, placed.empty_yx, placed.dead_points, tuple(filter(None, health)), conditions.is_unproven)
+        return Footing(
+            registration=conditions.registration,
+            sources=placed.sources,
+            nodes=placed.nodes,
+            empty_yx=placed.empty_yx,
+            empty_runs=placed.empty_runs,
+            dead_points=placed.dead_points,
+            health=tuple(filter(None, health)),
+            is_unproven=conditions.is_unproven,
+        )
 
     @property
     def class_ids(self) -> list[int]:
