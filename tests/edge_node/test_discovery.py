@@ -17,6 +17,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings, drawn_from
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.phases.library import Entry, Library
+from tests.flawed import acquire
 from tests.scenes import many_phases, painted
 
 WINDOWS = ("Na", "Mg", "Al", "Si", "K", "Ca", "Ti", "Mn", "Fe")
@@ -170,3 +171,11 @@ def test_channels_that_name_no_elements_still_give_phases(default_bundle):
     measure = drawn_from(labels, np.array([[9.0, 1, 1], [1, 1, 9]]), 100, 0)
     result, _ = mapped(default_bundle, Specimen("bands", labels.astype(np.float32), ("red", "green", "blue"), measure))
     assert sorted(map(str, result.classes.values())) == ["Unknown blue", "Unknown red"]
+
+
+def test_a_lookalike_of_an_earlier_fields_mineral_is_a_phase_of_its_own(default_bundle):
+    engine = build_engine(default_bundle)
+    stripes = np.repeat(np.arange(3), 40)[None].repeat(120, axis=0)
+    for name, formulas in (("A1", ("SiO2", "Fe2O3", "Fe2O3")), ("A2", ("SiO2", "Fe2O3", "Fe3O4"))):
+        result = acquire(engine, replace(painted(stripes, formulas, noise=0.0005), name=name), share=0.1).close()
+        assert len(set(result.labels[60, 20::40])) == len(set(formulas))

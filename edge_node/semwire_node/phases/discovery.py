@@ -84,7 +84,9 @@ def discover(
     parted = yield from _part_lookalikes(discovery, pools.sizes[sampled])
     if parted.phase_count == found.phase_count:
         parted = yield from _part_unpooled(found, pools, phase_of[labels])
-    found, added = yield from _among_known(parted, known, known_parts)
+    before = found.phases().sizes
+    lookalikes = {row for row, size in enumerate(parted.phases().sizes) if row >= len(before) or size != before[row]}
+    found, added = yield from _among_known(parted, known, known_parts, lookalikes)
     return Discovered(found, added, sample[discovery.sample_phases >= 0])
 
 
@@ -201,9 +203,12 @@ def _as_many_counts(halves: Mixture, whole: np.ndarray) -> Mixture:
 
 
 def _among_known(
-    found: Found, known: Mixture, known_parts: Sequence[Mixture | None]
+    found: Found, known: Mixture, known_parts: Sequence[Mixture | None], lookalikes: set[int]
 ) -> Generator[int, None, tuple[Found, Mixture]]:
-    """Renumber the phases so that the known ones come first, and the new ones follow by falling size."""
+    """Renumber the phases so that the known ones come first, and the new ones follow by falling size.
+
+    The `lookalikes` were parted from each other by more than their spectra, and stay apart.
+    """
     phases = found.phases()
     count = len(known.sizes)
     places = np.full(found.phase_count, -1)
@@ -211,10 +216,8 @@ def _among_known(
     for phase in np.argsort(-phases.sizes, kind="stable"):
         if count:
             places[phase] = _known_place(found, phases.take([phase]), phase, known, places)
-            if places[phase] < 0:
+            if places[phase] < 0 and phase not in lookalikes:
                 places[phase] = _part_of_known(phases.take([phase]), known_parts)
-            if places[phase] < 0:
-                places[phase] = _half_of_known(phases, phase, places, known, known_parts)
             yield 3000
         is_stray = count and places[phase] < 0 and phases.sizes[phase] < _FEW_POINTS
         if is_stray and as_blend(phases.sums[phase], phases.sizes[phase], known.join(phases.take(places >= 0))):
@@ -246,7 +249,7 @@ def _part_of_known(own: Mixture, known_parts: Sequence[Mixture | None]) -> int:
     best = -1
     least = _SAME_AS_KNOWN
     for place, parts in enumerate(known_parts):
-        if parts is not None and len(parts.sizes) > 1 and counts.sum() < _MORE_EVIDENCE * parts.sums.sum():
+        if parts is not None and len(parts.sizes) and counts.sum() < _MORE_EVIDENCE * parts.sums.sum():
             weights = blend(counts, shares(parts.sums), 3)
             seen = 1 / (weights**2 / (parts.sums.sum(axis=1) + 1e-6)).sum()
             apart = distance(counts, weights @ shares(parts.sums), seen)[0]
@@ -254,19 +257,3 @@ def _part_of_known(own: Mixture, known_parts: Sequence[Mixture | None]) -> int:
                 best = place
                 least = apart
     return best
-
-
-def _half_of_known(
-    phases: Mixture, phase: int, places: np.ndarray, known: Mixture, known_parts: Sequence[Mixture | None]
-) -> int:
-    """The known phase that this one makes up with those in its place, unless this field has far more of it; or -1."""
-    for place in np.unique(places[(places >= 0) & (places < len(known.sizes))]).tolist():
-        rest = phases.sums[places == place].sum(axis=0)
-        both = rest + phases.sums[phase]
-        parts = known_parts[place]
-        if parts is not None and both.sum() < _MORE_EVIDENCE * parts.sums.sum():
-            seen = known.sums[place]
-            apart, sigmas = distance(np.array([rest, both]), shares(seen), seen.sum())
-            if sigmas[0] > SIGMAS and apart[1] < min(apart[0] / 3, SAME):
-                return place
-    return -1
