@@ -52,20 +52,38 @@ def clean_map(specimen):
     return acquire(engine(), specimen, sampling="adaptive").close()
 
 
+def ratios(specimen, flaws, cleans, **sampling):
+    """Of the mean errors with and without the flaws: over the whole field, and where the beam can reach."""
+    results = [acquire(engine(), specimen, flaws, seed=seed, **sampling).close() for seed in range(len(cleans))]
+    beam = flaws.registration(specimen.shape).aim(np.argwhere(np.ones(specimen.shape)), flaws.points / 2)
+    reached = ((beam >= 0) & (beam < specimen.shape)).all(axis=1).reshape(specimen.shape)
+    errors = [
+        [
+            np.mean([error_of(specimen, each, cleans[0].registration, area) for each in maps])
+            for maps in (results, cleans)
+        ]
+        for area in (None, reached)
+    ]
+    whole, within = (flawed / clean for flawed, clean in errors)
+    concerns = {code for result in results for code in codes(result)}
+    return whole, f"{within:.2f}x on the {reached.mean():.0%} that the beam can reach; concerns {sorted(concerns)}"
+
+
 def registration(report, data):
+    """Means of five draws of random points."""
     for specimen in (real_map(data / name) for name in TEST_MAPS):
-        clean = clean_map(specimen)
+        cleans = [acquire(engine(), specimen, seed=seed).close() for seed in range(5)]
         for what, flaws in MOVES.items():
-            result = acquire(engine(), specimen, flaws, sampling="adaptive").close()
-            beam = flaws.registration(specimen.shape).aim(np.argwhere(np.ones(specimen.shape)), flaws.points / 2)
-            reached = ((beam >= 0) & (beam < specimen.shape)).all(axis=1).reshape(specimen.shape)
-            whole, within = (
-                error_of(specimen, result, clean.registration, area)
-                / error_of(specimen, clean, clean.registration, area)
-                for area in (None, reached)
-            )
-            detail = f"{within:.2f}x on the {reached.mean():.0%} that the beam can reach; concerns {codes(result)}"
-            report.target(f"{specimen.name}, {what}: error against the clean run's", whole, "<=", 1.15, "x", detail)
+            ratio, detail = ratios(specimen, flaws, cleans)
+            report.target(f"{specimen.name}, random points, {what}: error", ratio, "<=", 1.15, "x", detail)
+
+
+def adaptive_registration(report, data):
+    """One run each, for a stored map gives the same counts every time."""
+    for specimen in (real_map(data / name) for name in TEST_MAPS):
+        for what, flaws in MOVES.items():
+            ratio, detail = ratios(specimen, flaws, [clean_map(specimen)], sampling="adaptive")
+            report.target(f"{specimen.name}, {what}: error", ratio, "<=", 1.15, "x", detail)
 
 
 def wrong_frames(report, data):
@@ -192,4 +210,4 @@ def clean_runs(report, data):
     report.target("of 100 clean runs, those with a concern or a gap", len(alarms), "<=", 2, "", str(alarms))
 
 
-PARTS = (registration, wrong_frames, empty_spectra, resin, energy, channels, clean_runs)
+PARTS = (registration, adaptive_registration, wrong_frames, empty_spectra, resin, energy, channels, clean_runs)

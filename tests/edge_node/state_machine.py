@@ -341,8 +341,13 @@ class Machine:
         assert set(np.unique(ours.labels)) <= {-1, *ours.classes}
         if target.stages and has_image:
             assert ours.stages == target.stages
-        if not any(ours.offset):
-            assert set(map(tuple, np.argwhere(ours.measured))) == {tuple(yx) for part in points for yx in part}
+        excluded = np.zeros(SHAPE, bool)
+        for write in (each for each in target.inputs if isinstance(each, m.ExcludePixels)):
+            excluded[np.unpackbits(write.bits, count=excluded.size).reshape(SHAPE) > 0] = not write.undo
+        assert (ours.labels[excluded] == -1).all()
+        if ours.registration.is_identity:
+            expected = {tuple(yx) for part in points for yx in part if not excluded[tuple(yx)]}
+            assert set(map(tuple, np.argwhere(ours.measured))) == expected
         if self.has_strips and "objects" not in ours.stages:
             np.testing.assert_allclose(
                 ours.confidence, Mirror().apply(self.calm(run, target, query)).confidence, atol=0.01

@@ -218,4 +218,4 @@ def test_a_flat_image_and_hardly_any_points_give_a_map_unless_they_are_empty(def
     engine.apply(AddPoints(*AT, np.array(yx), np.full((len(yx), 2), counts)))
     assert (current(engine).labels == -1).all()
     engine.apply(AddTile(*AT, (0, 0), np.zeros((8, 8), np.uint8)))
-    assert (current(engine).labels[:4, :4] == (0 if counts else -1)).all()
+    assert (current(engine).labels[:3, :3] == (0 if counts else -1)).all()

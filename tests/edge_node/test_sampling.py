@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
+from semwire import Registration
 from semwire.client.acquisition import short_path
 from semwire.wire.messages import SetWeight, Suggest
-from semwire import Registration
 from semwire_node.assembly import build_engine
 from semwire_node.evaluation.map_scores import evaluate
 from semwire_node.evaluation.trials import OURS, class_names, score
@@ -79,14 +79,15 @@ def test_a_weight_draws_points_to_its_phase(default_bundle):
     assert shares[1] > 2 * shares[0]
 
 
-def test_the_audit_interval_holds_the_error(default_bundle):
+def test_the_audits_give_a_narrow_estimate_that_does_not_flatter(default_bundle):
+    """One run cannot show how often the interval holds; the sampling benchmark does."""
     rock = simulate(23, (350, 350), Recipe(grain_px=10))
     field, rng = LocalField(build_engine(default_bundle), rock), RNG(0)
     for _ in range(24):
         field.measure(field.suggest(100, audit_share=0.2), rng)
     result = field.close()
     estimate, error = result.estimate, score(rock, result, field.yx, False).scores[OURS].error
-    assert estimate.audits >= 300 and estimate.low <= error <= estimate.high < estimate.low + 0.1
+    assert estimate.audits >= 300 and estimate.error / 2 < error <= estimate.high < estimate.low + 0.1
 
 
 def test_a_short_path_visits_the_same_points_in_far_less_travel():

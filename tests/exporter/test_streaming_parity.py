@@ -89,6 +89,9 @@ def test_logits_labels_and_confidence_equal_pyg(model, seed):
 
         result = follow(mirror, engine.run("run").member("field"))
         linked = np.isin(pixels, edges[1, edges[0] >= scanned.size])
+        if live.inputs.screening:  # pixels far from any spectrum are not shown
+            linked &= live.map.painted.labels[np.divmod(pixels, scanned.shape[1])] == result.labels.ravel()[pixels]
+            assert all(result.labels[position] >= 0 for position in measured if scanned[position])
         np.testing.assert_array_equal(np.flatnonzero(result.labels >= 0), pixels[linked])
         chances = expected.softmax(dim=1).numpy()[linked]
         chosen = chances[np.arange(len(chances)), result.labels.ravel()[pixels[linked]]]

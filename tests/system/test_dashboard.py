@@ -50,7 +50,8 @@ def shows(browser, field):
     def equal():
         result = field.result()
         if in_page(browser, "return page.fields.get(given[0])?.latest.revision", result.field) == result.revision:
-            return np.array_equal(drawn(browser, result.field, ROCK.shape), colour(result.labels, result.classes))
+            expected = colour(result.labels, result.classes) * (result.labels >= 0)[..., None]
+            return np.array_equal(drawn(browser, result.field, ROCK.shape), expected)
 
     wait(browser, equal)
 

@@ -13,11 +13,12 @@ from semwire_node.phases.pooling import evenly
 from semwire_node.screening.agreement import Agreement
 from semwire_node.screening.pyramid import Level
 
-SEARCHED_SHARE = 0.1
-"""Of the field's longer side, in each direction."""
+# Of the field's longer side, in each direction.
+_SEARCHED_SHARE = 0.1
 _TURNS = np.radians([0, -2.5, 2.5])
-_SCALES = (1, 0.967, 1.033)
-_SEARCH_POINTS = 800
+_SCALES = np.array([1, 0.967, 1.033])
+_SEARCH_POINTS = 2000
+_NARROW_REACH = 2
 _COARSE_POINTS = 2000
 _STEPS = 6
 _SETTLED_SHARE = 0.06
@@ -57,11 +58,23 @@ class Sample(NamedTuple):
 
 def search(level: Level, sample: Sample, about: Registration) -> Generator[int, None, tuple[Registration, float]]:
     """The best of many shifts, turns and scales of `about`; and the share of the grey's variance that it explains."""
-    sample = sample.thinned(_SEARCH_POINTS)
+    reach = int(np.ceil(_SEARCHED_SHARE * max(sample.shape) / level.stride))
+    return _best_on_a_grid(level, sample.thinned(_SEARCH_POINTS), about, reach, 1.0)
+
+
+def narrow_down(levels: Sequence[Level], sample: Sample, start: Registration) -> Generator[int, None, Registration]:
+    """Search again at each finer level, in half the steps. Where the grey says little, a descent would stray."""
+    for depth, level in enumerate(reversed(levels), 1):
+        start, _ = yield from _best_on_a_grid(level, sample, start, _NARROW_REACH, 0.5**depth)
+    return start
+
+
+def _best_on_a_grid(
+    level: Level, sample: Sample, about: Registration, reach: int, step: float
+) -> Generator[int, None, tuple[Registration, float]]:
     centre = (np.array(sample.shape) - 1) / 2
-    reach = int(np.ceil(SEARCHED_SHARE * max(sample.shape) / level.stride))
     best = about, -1.0
-    for turn, scale in itertools.product(_TURNS, _SCALES):
+    for turn, scale in itertools.product(step * _TURNS, _SCALES**step):
         change = scale * np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
         matrix = change @ about.matrix
         shift = change @ (about.shift - centre) + centre

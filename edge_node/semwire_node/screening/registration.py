@@ -12,7 +12,7 @@ import numpy as np
 from semwire.wire.messages import Registration
 from semwire_node.arrays import kernel
 from semwire_node.screening.agreement import Agreement
-from semwire_node.screening.alignment import Motion, Sample, descend, polish, search
+from semwire_node.screening.alignment import Motion, Sample, descend, narrow_down, polish, search
 from semwire_node.screening.pyramid import Level
 
 FEWEST_POINTS = 150
@@ -151,11 +151,10 @@ def register(levels: list[Level], sample: Sample, presumed: Registration) -> Gen
 def _best_near(
     levels: list[Level], sample: Sample, judge: Judge, presumed: Registration, searched: Registration
 ) -> Generator[int, None, Registration]:
-    coarse = levels[1:] or levels
-    middle = [level for level in coarse if level.stride <= max(_FINE_STRIDE, max(sample.shape) / 150)]
-    turns = []
-    for start, used in ((searched, coarse), (replace(presumed, drift=()), middle)):
-        turns.append((yield from descend(used, sample, start, Motion.TURN)))
+    middle = [level for level in levels[1:] or levels if level.stride <= max(_FINE_STRIDE, max(sample.shape) / 150)]
+    turns = [(yield from narrow_down(levels[:-1], sample, searched))]
+    for start in (turns[0], replace(presumed, drift=())):
+        turns.append((yield from descend(middle, sample, start, Motion.TURN)))
     turn = max(turns, key=lambda each: judge.information(each).sum())
     drifting = yield from descend(middle, sample, turn, Motion.STEADY_DRIFT)
     if presumed.is_shift and largest_move(drifting, presumed, sample.shape, sample.last_time) < _SURELY_STILL_PX:

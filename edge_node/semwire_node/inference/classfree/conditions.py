@@ -21,6 +21,7 @@ from semwire_node.screening.peaks import Peaks
 from semwire_node.screening.registration import FEWEST_POINTS, check_registration, register
 
 _SAMPLE = 4000
+_SAMPLE_FOR_A_TURN = 12_000
 _SLICE_POINTS = 500
 _FEWEST_TO_CHECK = 16
 # The two can be compared only if spectra differ by this many nats a point, and greys by this many times the noise.
@@ -69,7 +70,7 @@ def fit_conditions(
     doses = counts.doses[sample]
     yield points
     floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
-    live = evenly(order[counts.doses[order] > floor], _SAMPLE)
+    live = order[counts.doses[order] > floor]
     conditions = presumed._replace(misfit=None, is_unproven=False)
     if isinstance(start.channels, EnergyAxis) and len(live):
         times = np.flatnonzero((counts.points < points) & (counts.doses[counts.points] > floor))
@@ -80,13 +81,10 @@ def fit_conditions(
         conditions = conditions._replace(energy=energy)
     moves = conditions.moves(start)
     if len(live) >= _FEWEST_TO_CHECK and image.scale.spread >= _LEAST_SPREAD:
-        pieces = []
-        for part in slices(live, _SLICE_POINTS):
-            pieces.append(counts.read(part, bins, moves))
-            yield 30 * len(part)
-        conditions = yield from _registered(
-            conditions, inputs, live, np.concatenate(pieces), image, start.offset is not None
-        )
+        for most in (_SAMPLE, _SAMPLE_FOR_A_TURN):
+            conditions = yield from _registered(conditions, inputs, evenly(live, most), image, start, bins)
+            if conditions.registration.is_shift or len(live) <= most:
+                break
     greys = image.share_at(conditions.registration.place(inputs.yx[sample], inputs.times[sample]))
     seen = np.isfinite(greys)
     earlier = presumed.rule._replace(floor=floor)
@@ -104,9 +102,14 @@ def fit_conditions(
 
 
 def _registered(
-    conditions: Conditions, inputs: FieldInputs, live: np.ndarray, spectra: np.ndarray, image: ImageView, is_fixed: bool
+    conditions: Conditions, inputs: FieldInputs, live: np.ndarray, image: ImageView, start: StartRun, bins: ChannelMap
 ) -> Generator[int, None, Conditions]:
-    groups = rough_groups(spectra)
+    is_fixed = start.offset is not None
+    spectra = []
+    for part in slices(live, _SLICE_POINTS):
+        spectra.append(inputs.counts.read(part, bins, conditions.moves(start)))
+        yield 30 * len(part)
+    groups = rough_groups(np.concatenate(spectra))
     yield 20 * len(live)
     if groups.variety < _LEAST_VARIETY:
         return conditions
