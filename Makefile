@@ -8,7 +8,7 @@ demo: .venv/node.stamp
 	$(BIN)/semwire demo $(ARGS)
 
 test: .venv/dev.stamp programs protocol/examples/node/node_modules
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .

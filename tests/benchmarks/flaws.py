@@ -87,18 +87,20 @@ def adaptive_registration(report, data):
 
 
 def wrong_frames(report, data):
+    """A map is put right if its error is within 1.15 times a clean run's of as many points."""
     specimens = [real_map(data / name) for name in TEST_MAPS]
     for specimen, other in zip(specimens, specimens[1:] + specimens[:1], strict=True):
         shape = np.minimum(specimen.shape, other.shape)
         foreign = replace(specimen.crop("foreign", (0, 0), shape), image=other.crop("", (0, 0), shape).image)
         cases = [(axes, specimen, Flaws(axes=axes)) for axes in ("swapped", "mirrored")]
         for what, given, flaws in (*cases, ("another field's image", foreign, None)):
-            result = acquire(engine(), given, flaws, sampling="adaptive", share=600 / given.labels.size).result()
+            sampling = {"sampling": "adaptive", "share": 600 / given.labels.size}
+            result = acquire(engine(), given, flaws, **sampling).result()
             is_right = False
             if flaws:
-                yx = np.argwhere(np.ones(given.shape))[::101]
-                true = clean_map(specimen).registration.place(flaws.registration(given.shape).place(yx), 0)
-                is_right = np.linalg.norm(result.registration.place(yx) - true, axis=1).mean() < 3
+                frame = clean_map(specimen).registration
+                clean = acquire(engine(), given, **sampling).result()
+                is_right = error_of(given, result, frame) <= 1.15 * error_of(given, clean, frame)
             detail = f"put right: {is_right}; concerns {codes(result)}"
             caught = is_right or "misregistered" in codes(result)
             report.target(f"{specimen.name}, {what}: caught within 600 points", caught, ">=", 1, "", detail)

@@ -168,6 +168,16 @@ def test_resin_and_holes_are_background_in_any_order_of_fields(default_bundle, s
         assert not result.health
 
 
+@pytest.mark.parametrize("flaws", [Flaws(empty_share=0.5), Flaws(dead_after=0.5)])
+def test_a_failed_spectrum_is_no_evidence_even_in_a_hole(default_bundle, flaws):
+    mounted, _ = with_resin(ROCK, 0.3, "walls", "f")
+    field = acquire(build_engine(default_bundle), mounted, flaws, share=0.08)
+    inputs = field.live.inputs
+    has_counts = inputs.counts.doses[: len(inputs.yx)] > 0
+    result = field.close()
+    assert result.measured.sum() == has_counts.sum() and background_share(result) == pytest.approx(0.3, abs=0.02)
+
+
 def test_a_dark_mineral_that_gets_only_short_dwells_is_no_hole(default_bundle):
     is_dark = ROCK.labels < 2
 

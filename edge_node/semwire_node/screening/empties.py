@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from semwire_node.phases.counting import blend, distance, shares
 from semwire_node.phases.pooling import Read, evenly
@@ -34,9 +34,12 @@ class CountRule(NamedTuple):
     dim: float = 0.0
     hole_grey: float = -np.inf
     """A point with no more than `dim` counts that is darker than this lies in a hole or on resin."""
+    holes_give_counts: bool = False
+    """If so, an empty spectrum is the detector's fault even in a hole."""
 
     def is_hole(self, doses: np.ndarray, greys: np.ndarray) -> np.ndarray:
-        return (doses <= self.dim) & (greys < self.hole_grey)
+        is_hole = (doses <= self.dim) & (greys < self.hole_grey)
+        return is_hole & (doses > self.floor) if self.holes_give_counts else is_hole
 
 
 def empty_floor(read: Read, doses: np.ndarray, is_spectrum: bool) -> float:
@@ -59,17 +62,22 @@ def find_holes(
     """
     floor = earlier.floor
     dim = _DIM * _full_dose(doses)
-    is_dark = greys < earlier.hole_grey
-    still_holds = np.count_nonzero(earlier.is_hole(doses, greys)) >= _DIM_IN_HOLES * np.count_nonzero(is_dark)
+    still_holds = np.all(greys >= earlier.hole_grey) or (
+        np.mean(doses[greys < earlier.hole_grey] <= earlier.dim) >= _DIM_IN_HOLES
+    )
     rule = earlier if still_holds else CountRule(floor)
     if _full_dose(doses) < _LEAST_FULL_DOSE:
         return rule
+    is_empty = doses <= floor
     limit = _darkest_dim_greys(doses <= dim, greys)
     # While the detector was out, dark places gave nothing for another reason.
-    is_telling = ~_in_outages(doses <= floor, greys >= limit, times)
+    is_telling = ~_in_outages(is_empty, greys >= limit, times)
     if not is_telling.all():
         limit = _darkest_dim_greys(doses[is_telling] <= dim, greys[is_telling])
-    holes = CountRule(floor, dim, limit)
+    holes_give_counts = bool(is_empty.any()) and not _favour(is_empty[is_telling], greys[is_telling] < limit)
+    if holes_give_counts:
+        limit = _darkest_dim_greys(doses[~is_empty] <= dim, greys[~is_empty])
+    holes = CountRule(floor, dim, limit, holes_give_counts)
     is_hole = holes.is_hole(doses, greys)
     if not is_hole.any():
         return rule
@@ -110,6 +118,13 @@ def _darkest_dim_greys(is_dim: np.ndarray, greys: np.ndarray) -> float:
     if not (is_clear and outside**inside < _BY_CHANCE):
         return -np.inf
     return float(greys[last] + greys[last + 1]) / 2
+
+
+def _favour(is_empty: np.ndarray, is_dark: np.ndarray) -> bool:
+    """Whether empty spectra are commoner on dark points than chance allows."""
+    elsewhere = (np.count_nonzero(is_empty & ~is_dark) + 1) / (np.count_nonzero(~is_dark) + 2)
+    inside = np.count_nonzero(is_empty & is_dark)
+    return bool(inside and special.bdtrc(inside - 1, np.count_nonzero(is_dark), elsewhere) < _BY_CHANCE)
 
 
 def _in_outages(is_empty: np.ndarray, is_bright: np.ndarray, times: np.ndarray) -> np.ndarray:

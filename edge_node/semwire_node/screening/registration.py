@@ -33,10 +33,14 @@ _NATS_A_POINT = 0.012
 _PLENTY = 0.4
 # With less than this a point, a mirror image may fit better.
 _SURE_NATS_A_POINT = 0.07
-# From this many points on, those that do not belong are foreign if the grey settles less than this share.
-_FOREIGN = ((280, 0.045), (1200, 0.15))
+# Points that do not belong are foreign if they are this many, and the grey settles about as much as it does far off.
+_FEWEST_FOREIGN = 280
+_FOREIGN_SIGMAS = 5.5
+_LEAST_SIGMA = 0.005
 _LEAST_DOUBT = 150.0
-_FAR_SHARES = np.array([(0.17, 0.31), (0.41, 0.13), (0.29, 0.61), (0.53, 0.43), (0.71, 0.23), (0.83, 0.73)])
+# Moves of at least 15% of the field, spread evenly by the plastic number's sequence.
+_FAR_SHARES = 0.15 + 0.7 * (np.arange(1, 17)[:, None] * (0.7549, 0.5698) % 1)
+_FAR_FOR_A_MEAN = 6
 _FLIPS = np.array([[[down, 0], [0, right]] for down in (1, -1) for right in (1, -1)])
 
 
@@ -50,18 +54,19 @@ class Registered(NamedTuple):
     """About the points' groups, in nats over all of them."""
     explained: float
     """The share of it that their greys settle."""
+    is_like_chance: bool
+    """Whether they do not belong, and that share is about what it is far off."""
     points: int
     """Those that lie on the image, as far as it has been scanned."""
 
     @property
     def is_foreign(self) -> bool:
         """Where one mottled material fills a field, a few hundred points show only a weak tie to the grey."""
-        is_unexplained = any(self.points >= least and self.explained < share for least, share in _FOREIGN)
-        return not self.belongs and is_unexplained and self.doubt >= _LEAST_DOUBT
+        return self.is_like_chance and self.points >= _FEWEST_FOREIGN and self.doubt >= _LEAST_DOUBT
 
     @property
     def is_unproven(self) -> bool:
-        return not self.belongs and self.points < _FOREIGN[0][0]
+        return not self.belongs and self.points < _FEWEST_FOREIGN
 
 
 class Judge:
@@ -92,13 +97,21 @@ class Judge:
         sample = self._sample
         yx = registration.place(sample.yx, sample.times)
         greys = _greys(self._grey, yx)
-        far = [((yx + share * sample.shape) % sample.shape).astype(np.int32) for share in _FAR_SHARES]
-        chance = np.mean([self.agreement.nats(_greys(self._grey, each))[0].sum() for each in far])
+        chance = np.mean([self.agreement.nats(self._far_off(yx, by))[0].sum() for by in _FAR_SHARES[:_FAR_FOR_A_MEAN]])
         nats = float(self.agreement.nats(greys)[0].sum() - chance)
         doubt, explained = _explained(self.agreement.levels, greys, sample.labels)
         belongs = nats > _NATS_OVER_CHANCE + _NATS_A_POINT * len(yx) or explained > _PLENTY
+        is_like_chance = False
+        if not belongs:
+            far = [_explained(self.agreement.levels, self._far_off(yx, by), sample.labels)[1] for by in _FAR_SHARES]
+            is_like_chance = bool(explained < np.mean(far) + _FOREIGN_SIGMAS * (np.std(far) + _LEAST_SIGMA))
         points = int(np.count_nonzero(self._grey[sample.yx[:, 0], sample.yx[:, 1]] >= 0))
-        return Registered(registration, belongs, nats / len(yx), doubt, explained, points)
+        return Registered(registration, belongs, nats / len(yx), doubt, explained, is_like_chance, points)
+
+    def _far_off(self, yx: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The greys under points that are moved by these shares of the field, and wrap around."""
+        shape = self._sample.shape
+        return _greys(self._grey, ((yx + shares * shape) % shape).astype(np.int32))
 
 
 @kernel
@@ -145,7 +158,7 @@ def register(levels: list[Level], sample: Sample, presumed: Registration) -> Gen
     if other.belongs and other.nats > 2 * verdict.nats and other.explained > verdict.explained:
         return other
     # The best of many wrong registrations is no better than the one that was presumed.
-    return verdict if verdict.belongs else verdict._replace(registration=presumed)
+    return verdict if verdict.belongs else judge.verdict(presumed)
 
 
 def _best_near(
