@@ -87,7 +87,6 @@ def adaptive_registration(report, data):
 
 
 def wrong_frames(report, data):
-    """A map is put right if its error is within 1.15 times a clean run's of as many points."""
     specimens = [real_map(data / name) for name in TEST_MAPS]
     for specimen, other in zip(specimens, specimens[1:] + specimens[:1], strict=True):
         shape = np.minimum(specimen.shape, other.shape)
@@ -97,11 +96,13 @@ def wrong_frames(report, data):
             sampling = {"sampling": "adaptive", "share": 600 / given.labels.size}
             result = acquire(engine(), given, flaws, **sampling).result()
             is_right = False
+            detail = f"concerns {codes(result)}"
             if flaws:
                 frame = clean_map(specimen).registration
                 clean = acquire(engine(), given, **sampling).result()
-                is_right = error_of(given, result, frame) <= 1.15 * error_of(given, clean, frame)
-            detail = f"put right: {is_right}; concerns {codes(result)}"
+                is_right = np.allclose(result.registration.matrix, flaws.registration(given.shape).matrix, atol=0.05)
+                ratio = error_of(given, result, frame) / error_of(given, clean, frame)
+                detail += f"; put right: {is_right}; error {ratio:.2f}x a clean run's of as many points"
             caught = is_right or "misregistered" in codes(result)
             report.target(f"{specimen.name}, {what}: caught within 600 points", caught, ">=", 1, "", detail)
 

@@ -66,7 +66,7 @@ def fit_conditions(
     counts = inputs.counts
     is_spectrum = isinstance(start.channels, EnergyAxis)
     order = np.argsort(inputs.yx[:points] @ (inputs.shape[1], 1)).astype(np.int32)
-    sample = evenly(order, _SAMPLE)
+    sample = _sampled(order, counts.doses[order] > 0)
     doses = counts.doses[sample]
     yield points
     floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
@@ -99,6 +99,14 @@ def fit_conditions(
     )
     yield 3 * len(sample)
     return conditions._replace(rule=rule)
+
+
+def _sampled(order: np.ndarray, has_counts: np.ndarray) -> np.ndarray:
+    """Points with counts, as if there were no others; and about as large a share of those without."""
+    with_counts = evenly(order[has_counts], _SAMPLE)
+    share = (len(with_counts) + 1) / (np.count_nonzero(has_counts) + 1)
+    without = order[~has_counts]
+    return np.concatenate([with_counts, evenly(without, min(int(share * len(without)) + 1, 4 * _SAMPLE))])
 
 
 def _registered(
