@@ -9,7 +9,7 @@ from semwire_node.fields.target import FieldKind
 from semwire_node.inference.bundle import Bundle
 from semwire_node.phases.library import Library
 from semwire_node.routes import ROUTES, Service
-from semwire_node.sampling.sampler import Gain, shipped_gain
+from semwire_node.sampling.gains import Gain, shipped_gain
 from semwire_node.stages.pipeline import Pipeline
 from semwire_node.strips.target import StripKind
 

@@ -15,7 +15,7 @@ from semwire_node.evaluation.trials import OURS, class_names, score
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import Recipe, simulate
-from semwire_node.sampling.sampler import Gaps, Priorities
+from semwire_node.sampling.gains import Gaps, Priorities
 from tests.edge_node.test_class_free import ROCK
 
 RNG = np.random.default_rng

@@ -55,7 +55,7 @@ def _reprocess(worker: semwire.Worker, name: str, new_name: str) -> None:
             if isinstance(write, AddTile):
                 field.add_tile(write.origin, write.image)
             elif isinstance(write, AddPoints):
-                field.add_points(write.yx, write.data)
+                field.add_points(write.yx, write.data, dwell_s=write.dwell_s)
             elif isinstance(write, SetMask | ExcludePixels):
                 mask = np.unpackbits(write.bits, count=math.prod(entry.shape)).reshape(entry.shape)
                 if isinstance(write, SetMask):

@@ -11,7 +11,7 @@ from semwire.wire.checks import check_name
 from semwire.wire.messages import Phase
 from semwire_node.chemistry.minerals import group_and_density
 from semwire_node.inference.model import Model
-from semwire_node.sampling.sampler import Priorities
+from semwire_node.sampling.gains import Priorities
 
 
 class ClassTable:

@@ -20,6 +20,9 @@ class Progress:
     points: int = 0
     tiles: int = 0
     reflects: dict[str, int] = field(default_factory=dict)
+    dwell_s: float = 0.0
+    unplanned: int = 0
+    """The points that an adaptive loop took from a grid."""
 
 
 class Notice:

@@ -62,7 +62,8 @@ def checked(write: FieldWrite, record: FieldRecord, scope: RunScope) -> Intake:
 def tidied(write: AddPoints, start: StartRun, opening: OpenField) -> AddPoints:
     """With points at whole pixels, and their data in the type that is stored."""
     yx, data = checks.check_points(start, opening, write.yx, write.data)
-    return AddPoints(write.client, write.seq, write.run, write.field, yx, data, more_points=write.more_points)
+    dwell_s = None if write.dwell_s is None else checks.check_dwells(write.dwell_s, len(yx))
+    return replace(write, yx=yx, data=data, dwell_s=dwell_s)
 
 
 def with_input(record: FieldRecord, intake: Intake) -> FieldRecord:
@@ -70,9 +71,14 @@ def with_input(record: FieldRecord, intake: Intake) -> FieldRecord:
     before = record.received
     tiles = before.tiles + isinstance(write, AddTile)
     reflects = before.reflects | {write.client: write.seq}
+    dwell_s = before.dwell_s
+    unplanned = before.unplanned
+    if isinstance(write, AddPoints):
+        dwell_s += 0.0 if write.dwell_s is None else float(write.dwell_s.sum(dtype=float))
+        unplanned += intake.points if write.unplanned else 0
     return replace(
         record,
-        received=Progress(before.writes + 1, before.points + intake.points, tiles, reflects),
+        received=Progress(before.writes + 1, before.points + intake.points, tiles, reflects, dwell_s, unplanned),
         image_channels=intake.image_channels or record.image_channels,
         measured_bytes=record.measured_bytes + intake.measured_bytes,
         state=FieldState.CLOSING if isinstance(write, CloseField) else record.state,

@@ -21,7 +21,7 @@ from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
 from semwire_node.fields.snapshot import DamagedSnapshot, fit_parts, read_fit
 from semwire_node.fields.staging import StageQueue, StageRun, find_repeats
 from semwire_node.fields.view import FieldView
-from semwire_node.sampling.sampler import Gain
+from semwire_node.sampling.gains import Gain
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class FieldLife:
             new_labels=True,
             whole=is_first,
             shown=live.paint(self.publisher.next_revision),
-            audit=live.audit() or record.audit,
+            audit=live.audit(),
             stages=record.lasting_stages,
             overlay=None,
         )

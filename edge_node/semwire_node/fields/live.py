@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
+from semwire.maps.adaptivity import not_adaptive
 from semwire.wire.messages import AddPoints, AddTile, ExcludePixels, FieldWrite, SetMask, Suggest, Suggestions
 from semwire_node.arrays import Work, complete, slices, spend
 from semwire_node.channels import ChannelMap
@@ -17,15 +18,19 @@ from semwire_node.fields.admission import tidied
 from semwire_node.fields.coverage import Coverage
 from semwire_node.fields.part_hold import PartHold
 from semwire_node.fields.published import PaintedMap
-from semwire_node.fields.record import AuditFacts, FieldRecord, FieldState, MapFacts
+from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
 from semwire_node.fields.snapshot import map_parts
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Patch
-from semwire_node.sampling.sampler import Gain, Gaps, Sampler
+from semwire_node.sampling.audit import AuditFacts, Auditor
+from semwire_node.sampling.gains import Gain, GainMap, Gaps
+from semwire_node.sampling.sampler import Sampler
 
 # A refresh publishes after this many patches, or with the next pass if that comes first.
 _REFRESH_PATCHES = 128
 _REFRESH_BUDGET = 5_000
+# Audits are judged again when the field has this many times the measurements.
+_AUDIT_GROWTH = 1.04
 
 
 class Milestone(enum.Enum):
@@ -55,6 +60,16 @@ class LiveField:
         self._covered = record.received
         """The input of the latest pass."""
         self._painted = self._covered
+        self._visits_covered = 0
+        self._visits_painted = 0
+        self._auditor = Auditor(record.opening, self.inputs, self.map)
+        self._audit = AuditFacts()
+        self._visits_audited = 0
+        self._audited_graph = self.segmenter.graph
+        self._is_waited_for = False
+        """Whether the latest query for suggestions wanted all work done first."""
+        self._gains_answered = -1
+        self._gains_made = 0
         self._coverage = Coverage(self.inputs)
         self._painted_graph = self.segmenter.graph
         self._painted_yx = self._painted_graph.yx
@@ -148,37 +163,68 @@ class LiveField:
         else:
             self.map.mark_only(graph.yx, revision)
         self._painted = self._covered
+        self._visits_painted = self._visits_covered
         self._painted_graph = graph
         self._painted_yx = graph.yx
         self._footing = footing
         self._painted_revision = revision
         class_ids = tuple(self.segmenter.class_ids)
-        return MapFacts(self._painted, footing.registration, class_ids, footing.health, footing.is_auditable)
+        health = footing.health + not_adaptive(self._painted.unplanned, self._painted.points)
+        return MapFacts(self._painted, footing.registration, class_ids, health, footing.is_auditable)
 
     def follow_classes(self, remapped: Sequence[int], revision: int) -> None:
         """The blocks of classes that are now shown as others count as changed in this revision."""
         self.map.restamp(remapped, revision)
         self._has_new_priorities = True
+        self._visits_audited = 0
 
-    def audit(self) -> AuditFacts | None:
-        """None if the audits that the record holds still stand."""
-        if self.sampler and (estimate := self.sampler.estimate()):
-            return AuditFacts(estimate, self.sampler.audit.pairs, self.sampler.allowed_pixels)
-        return AuditFacts() if self.sampler and self.sampler.audit.has_started_over else None
+    def audit(self) -> AuditFacts:
+        """Of the map that was just painted, or of one with a few points less."""
+        visits = self._visits_painted
+        is_due = visits > _AUDIT_GROWTH * self._visits_audited or self._audited_graph is not self._painted_graph
+        if self.is_final or (is_due and not self.segmenter.refresh):
+            self._audit = self._auditor.judge(self.segmenter, self._scope.classes.lookup(), self.is_final)
+            self._visits_audited = visits
+            self._audited_graph = self._painted_graph
+        return self._audit
 
     def suggest(self, query: Suggest) -> Suggestions | None:
-        """None until the gains are fresh enough. They may lag by two batches, or by a twelfth of the points."""
-        self.sampler = self.sampler or Sampler(self.inputs, self.map.painted, self._gain)
-        sampler = self.sampler
-        lag = self._received.points - sampler.measurements_seen
-        if lag > max(2 * query.count, sampler.measurements_seen / 12):
+        """None until the gains are fresh enough."""
+        if not self.sampler:
+            gain_map = GainMap(self.inputs, self.map.painted, self._gain)
+            self.sampler = Sampler(self.inputs, gain_map, self._auditor.order)
+        gain_map = self.sampler.gain_map
+        gain_map.timing = query.timing
+        self._is_waited_for = query.wait
+        if not self._has_gains_for(query, gain_map):
             return None
-        if not sampler.sees_image_and_mask or sampler.weights_seen != self._scope.classes.priorities().weights:
-            return None
-        yx = sampler.suggest(query.count, query.audit_share, self._scope.host.clock.now_s, query.expire_s)
+        self._gains_answered = self._gains_made
+        chosen, reserve = self.sampler.suggest(query, self._scope.host.clock.now_s)
+        beam, dwells_s = chosen.join(reserve)
         footing = self._footing
-        estimate = sampler.estimate() if footing.is_auditable else None
-        return Suggestions(query.ref, yx, estimate, health=footing.health, dead_points=footing.dead_points)
+        return Suggestions(
+            query.ref,
+            np.stack(np.divmod(beam, self.inputs.shape[1]), axis=1).astype(np.int32),
+            self._audit.estimate if footing.is_auditable else None,
+            health=footing.health,
+            dead_points=footing.dead_points,
+            dwell_s=dwells_s.astype(np.float32) if query.timing else None,
+            reserve=len(reserve.beam),
+            solid_px=gain_map.solid_share * gain_map.allowed_pixels,
+            doubt_px=gain_map.expected_error * gain_map.allowed_pixels,
+        )
+
+    def _has_gains_for(self, query: Suggest, gain_map: GainMap) -> bool:
+        """They may lag by two batches, or by a twelfth of the points; or by more, if the client would rather not wait."""
+        if not gain_map.sees_image_and_mask or gain_map.weights_seen != self._scope.classes.priorities().weights:
+            return False
+        if query.wait:
+            return not (self.has_work or self._has_new_input)
+        if (gain_map.timing_seen is None) != (query.timing is None) or self._held is not None:
+            return False
+        if query.reserve is not None and self._gains_made > self._gains_answered:
+            return True
+        return self.inputs.measurements - gain_map.visits_seen <= max(2 * query.count, gain_map.visits_seen / 12)
 
     def phase_sums(self) -> Generator[int, None, Sums]:
         labels = self.map.labels[self._painted_yx[:, 0], self._painted_yx[:, 1]]
@@ -201,13 +247,16 @@ class LiveField:
     def _has_stale_gains(self) -> bool:
         if self.sampler is None or not self.is_shown:
             return False
-        return self._has_new_priorities or self._gains_revision != self._painted_revision
+        if self._is_waited_for and (self._has_new_input or self.segmenter.refresh):
+            return False
+        has_new_timing = self.sampler.gain_map.timing != self.sampler.gain_map.timing_seen
+        return has_new_timing or self._has_new_priorities or self._gains_revision != self._painted_revision
 
     def _record(self, write: FieldWrite) -> None:
         if isinstance(write, AddTile):
             self.inputs.add_tile(write.origin, write.image)
         elif isinstance(write, AddPoints):
-            self.inputs.add_points(write.yx, write.data)
+            self.inputs.add_points(write.yx, write.data, write.dwell_s)
         elif isinstance(write, SetMask):
             self.inputs.set_mask(write.bits)
         elif isinstance(write, ExcludePixels):
@@ -227,8 +276,10 @@ class LiveField:
 
     def _run_pass(self) -> Work:
         taken = self._received
+        visits = self.inputs.measurements
         yield from self.segmenter.update(self.inputs.take_batch(), self._is_ending)
         self._covered = taken
+        self._visits_covered = visits
         self._milestone = Milestone.MAPPED
 
     def _update_gains(self) -> Work:
@@ -236,11 +287,10 @@ class LiveField:
         changed = self.map.changed_blocks(self._gains_revision)
         self._gains_revision = self._painted_revision
         self._has_new_priorities = False
-        classes = self._scope.classes
+        priorities = self._scope.classes.priorities()
         gaps = Gaps(self._coverage.void_px, self._coverage.barren)
-        yield from self.sampler.update_gains(
-            self.segmenter, changed, gaps, classes.priorities(), classes.lookup(), self._painted.points
-        )
+        yield from self.sampler.gain_map.update(self.segmenter, changed, gaps, priorities, self._visits_painted)
+        self._gains_made += 1
 
     def _pack(self) -> Work:
         parts = yield from self._map_parts()

@@ -24,12 +24,13 @@ class PartHold:
     def note(self, write: FieldWrite) -> None:
         now_s = self._clock.now_s
         is_full_part = isinstance(write, AddPoints) and write.data.nbytes + write.yx.nbytes > _FULL_PART_BYTES
+        has_more = isinstance(write, AddPoints) and write.more_points > 0
         # An engine that is given no time could never end the hold.
         if not (is_full_part and now_s):
             return self.release()
         if not self.is_on:
             self._since_s = now_s
-        self._until_s = min(now_s + _HOLD_S, self._since_s + _MOST_HOLD_S)
+        self._until_s = min(now_s + (_MOST_HOLD_S if has_more else _HOLD_S), self._since_s + _MOST_HOLD_S)
 
     def release(self) -> None:
         self._until_s = -math.inf

@@ -6,6 +6,7 @@ from typing import Any
 
 from semwire.wire.messages import Concern, Estimate, OpenField, Registration
 from semwire_node.engine.target import Progress
+from semwire_node.sampling.audit import AuditFacts
 
 
 class FieldState(enum.StrEnum):
@@ -53,13 +54,6 @@ class MapFacts:
             "health": tuple(Concern(**each) for each in saved.get("health", ())),
         }
         return cls(**saved | parts)
-
-
-@dataclass(frozen=True)
-class AuditFacts:
-    estimate: Estimate | None = None
-    pairs: tuple[tuple[int, int, int], ...] = ()
-    pixels: int = 0
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from semwire_node.fields.life import FieldLife
 from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
 from semwire_node.fields.staging import GetScan, Scan, StageQueue, find_repeats
 from semwire_node.fields.view import FieldView, describe, input_page
-from semwire_node.sampling.sampler import Gain
+from semwire_node.sampling.gains import Gain
 from semwire_node.stages.pipeline import Pipeline
 
 log = logging.getLogger(__name__)

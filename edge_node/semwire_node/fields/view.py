@@ -60,6 +60,7 @@ class FieldView:
             revision=record.revision,
             state=record.state.on_the_wire,
             points=record.shown.progress.points,
+            dwell_s=record.shown.progress.dwell_s,
             tiles=record.shown.progress.tiles,
             reflects=record.shown.progress.reflects,
             classes=self.classes if since < self.classes_revision else None,
@@ -82,7 +83,8 @@ class FieldView:
             return change
         shown_as = self.scope.classes.shown_as
         audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audit.pairs)
-        return replace(change, audits=audits, audited_pixels=self.record.audit.pixels)
+        checks = tuple((shown_as(said), shown_as(own), *sums) for said, own, *sums in self.record.audit.checks)
+        return replace(change, audits=audits, audited_pixels=self.record.audit.pixels, checks=checks)  # type: ignore[arg-type]
 
     def phase_sums(self) -> PhaseSums:
         if self.live:
@@ -139,6 +141,7 @@ def describe(record: FieldRecord) -> FieldInfo:
         record.received.points,
         identity=identity_of(opening),
         health=record.shown.health,
+        dwell_s=record.received.dwell_s,
     )
 
 

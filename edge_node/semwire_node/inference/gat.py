@@ -173,10 +173,6 @@ class GatSegmenter(Forgetful):
     def update(self, batch: Batch, closing: bool) -> Work:
         return self._attention.update(batch)
 
-    def own_label(self, point: int) -> int:
-        y, x = self.graph.yx[point]
-        return int(self.logits(np.array([y * self.graph.shape[1] + x])).argmax())
-
 
 def _similar_lengths(first: np.ndarray) -> list[np.ndarray]:
     """Groups of rows that can be padded to one length at little cost."""

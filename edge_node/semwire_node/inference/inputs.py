@@ -53,6 +53,10 @@ class FieldInputs:
         self._yx = np.zeros((0, 2), np.int32)
         self.times = np.zeros(0, np.int32)
         """Of each point's first measurement: how many the field had before it."""
+        self._visits = np.zeros(0, np.int32)
+        self.dwells_s = np.zeros(0)
+        """Of each point, over the measurements that gave one."""
+        self.has_dwells = False
         self.skipped_yx = np.zeros((0, 2), np.int32)
         self.skipped_after = np.zeros(0, np.int64)
         """For each empty spectrum that was skipped, how many measurements were taken before it."""
@@ -71,6 +75,11 @@ class FieldInputs:
     @property
     def yx(self) -> np.ndarray:
         return self._yx[: self._points]
+
+    @property
+    def visits(self) -> np.ndarray:
+        """The point of each measurement, by its time."""
+        return self._visits[: self.measurements]
 
     @property
     def counts(self) -> Counts:
@@ -96,9 +105,12 @@ class FieldInputs:
         self.scanned[window] = True
         self.windows.append(window)
 
-    def add_points(self, yx: np.ndarray, data: np.ndarray) -> None:
+    def add_points(self, yx: np.ndarray, data: np.ndarray, dwell_s: np.ndarray | None = None) -> None:
         if self.screening and self.screening.skips_empty:
-            yx, data = self._without_empty(yx, data, self.screening.first_channel)
+            has_counts = np.asarray(data[:, self.screening.first_channel :].any(axis=1))
+            if not has_counts.all():
+                self._skip(yx, has_counts)
+                return self.add_points(yx[has_counts], data[has_counts], None if dwell_s is None else dwell_s[has_counts])
         self._yx = grown(self._yx, self._points + len(yx))
         self.times = grown(self.times, len(self._yx))
         points, self._points = _number(yx, self.point_at, self._yx, self._points, self.times, self.measurements)
@@ -106,8 +118,24 @@ class FieldInputs:
         data = np.ascontiguousarray(data).view()
         data.flags.writeable = False
         self.data.add(points, self._points, data)
+        self.dwells_s = grown(self.dwells_s, len(self._yx))
+        if dwell_s is not None:
+            np.add.at(self.dwells_s, points, dwell_s)
+            self.has_dwells = True
+        self._visits = grown(self._visits, self.measurements + len(yx))
+        self._visits[self.measurements : self.measurements + len(yx)] = points
         self.measurements += len(yx)
         self._touched.append(points)
+
+    def to_dwell(self, points: np.ndarray, dwell_s: float) -> np.ndarray:
+        """The factors that take these points' counts to that dwell; 1 where either dwell is not known."""
+        own_s = self.dwells_s[points]
+        return np.divide(dwell_s, own_s, out=np.ones(len(own_s)), where=own_s * dwell_s > 0)
+
+    def yields(self, points: np.ndarray, dwell_s: float) -> np.ndarray:
+        """The counts that they would give in that dwell."""
+        doses = self.counts.doses[points]
+        return doses * self.to_dwell(points, dwell_s) if self.has_dwells else doses
 
     def set_mask(self, bits: np.ndarray) -> None:
         self.mask = self._unpacked(bits)
@@ -141,13 +169,9 @@ class FieldInputs:
             excluded |= self._excluded_by_user
         self._excluded = excluded if excluded.any() else None
 
-    def _without_empty(self, yx: np.ndarray, counts: np.ndarray, first_channel: int) -> tuple[np.ndarray, np.ndarray]:
-        has_counts = np.asarray(counts[:, first_channel:].any(axis=1))
-        if has_counts.all():
-            return yx, counts
+    def _skip(self, yx: np.ndarray, has_counts: np.ndarray) -> None:
         self.skipped_yx = np.concatenate([self.skipped_yx, yx[~has_counts]])
         self.skipped_after = np.append(self.skipped_after, self.measurements + np.cumsum(has_counts)[~has_counts])
-        return yx[has_counts], counts[has_counts]
 
 
 @kernel

@@ -29,16 +29,11 @@ class Counts:
         self._first_channel = first_channel
         self._bytes = np.zeros(0, np.uint8)
         self._used = 0
-        self._records = np.zeros((0, 4), np.int64)  # start, end, the point's previous record, the point
+        self._records = np.zeros((0, 3), np.int64)  # start, end, the point's previous record
         self._count = 0
         self._latest = np.zeros(0, np.int32)
         self.doses = np.zeros(0)
         """Each point's counts from the first channel on. Below that lies only the detector's own noise."""
-
-    @property
-    def points(self) -> np.ndarray:
-        """The point of each measurement, by its time."""
-        return self._records[: self._count, 3]
 
     def add(self, points: np.ndarray, total: int, counts: np.ndarray) -> None:
         self._bytes = grown(self._bytes, self._used + 8 * int(np.count_nonzero(counts)))
@@ -144,7 +139,6 @@ def _pack(
         records[first + n, 0] = start
         records[first + n, 1] = at
         records[first + n, 2] = latest[point]
-        records[first + n, 3] = point
         latest[point] = first + n
     return at
 

@@ -12,6 +12,7 @@ from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import Batch, FieldInputs, Screening
+from semwire_node.inference.witness import Witness
 from semwire_node.phases.library import Entry, Library
 from semwire_node.registry import Registry
 
@@ -42,8 +43,9 @@ class Segmenter(Protocol):
     def class_ids(self) -> Sequence[int]:
         """Every class that the map may hold."""
 
-    def own_label(self, point: int) -> int:
-        """The class that a full EDS map would give the pixel of this point of the graph."""
+    @property
+    def witness(self) -> Witness | None:
+        """None if a point's own measurement cannot be judged apart from the map. Dwells are then not varied."""
 
     def update(self, batch: Batch, closing: bool) -> Work: ...
 
@@ -59,6 +61,8 @@ class Segmenter(Protocol):
 
 class Forgetful:
     """This is the part of a `Segmenter` whose fields leave nothing to each other."""
+
+    witness: Witness | None = None
 
     def finish(self) -> None:
         return None

@@ -116,7 +116,3 @@ class WindowedSegmenter(Forgetful):
                 Patch(self.graph.numbers(window)[shown], labels[shown], confidence[shown] / np.float32(255))
             )
             yield labels.size // 8
-
-    def own_label(self, point: int) -> int:
-        y, x = self.graph.yx[point].tolist()
-        return int(self.windowed.classify((slice(y, y + 1), slice(x, x + 1)))[0][0, 0])

@@ -51,6 +51,3 @@ class BlankSegmenter(Forgetful):
     def update(self, batch: Batch, closing: bool) -> Work:
         yield from self.graph.extend(batch.yx)
         self.graph.clean()
-
-    def own_label(self, point: int) -> int:
-        return -1

@@ -15,17 +15,20 @@ from semwire.wire.messages import (
     SetMask,
     StartRun,
     Suggest,
+    Timing,
 )
 from semwire_node.arrays import slices
 from semwire_node.engine.engine import Engine
 from semwire_node.fields.live import LiveField
 from semwire_node.fields.target import GetLive
+from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.specimen import Specimen
 
 
 class LocalField:
     def __init__(self, engine: Engine, specimen: Specimen, run: str = "run") -> None:
         self.yx = np.zeros((0, 2), np.int32)
+        self.beam_s = 0.0
         self._engine = engine
         self._specimen = specimen
         self._names = run, specimen.name
@@ -67,6 +70,21 @@ class LocalField:
             if not len(yx):
                 break
             self.measure(yx, rng)
+
+    def measure_for(self, beam_s: float, dwelling: Dwelling, timing: Timing) -> None:
+        """Go on with planned dwells until the field has had this much beam time."""
+        while self.beam_s < beam_s:
+            count = min(max(100, len(self.yx) // 4), limits.SUGGESTIONS)
+            plan = self._engine.answer_now(Suggest(0, *self._names, count, timing=timing, wait=True))
+            if not len(plan.yx):
+                break
+            count = 1 + int(np.searchsorted(self.beam_s + np.cumsum(plan.dwell_s + timing.settle_s), beam_s))
+            self.dwell(plan.yx[:count], plan.dwell_s[:count], dwelling, timing.settle_s)
+
+    def dwell(self, yx: np.ndarray, dwell_s: np.ndarray, dwelling: Dwelling, settle_s: float) -> None:
+        self.yx = np.concatenate([self.yx, yx])
+        self.beam_s += float(dwell_s.sum(dtype=float)) + settle_s * len(yx)
+        self._engine.apply(AddPoints(*self._address, yx, dwelling(yx, dwell_s), dwell_s=dwell_s))
 
     def result(self, refreshed: bool = True) -> Result:
         """Unless `refreshed`, this is the first map that reflects every point, as a client would get it."""

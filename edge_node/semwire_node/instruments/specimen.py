@@ -37,6 +37,8 @@ class Specimen:
     positions: np.ndarray | None = None
     """The only pixels that can be measured, if not all can."""
     kind: str = "counts"
+    sources: np.ndarray | None = None
+    """Where spectra are made from labels: the class whose spectrum each pixel gives. One past the last is resin."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -59,4 +61,5 @@ class Specimen:
         def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             return self.measure(yx + np.array(corner), rng)
 
-        return replace(self, name=name, image=self.image[window], labels=labels, measure=measure)
+        sources = None if self.sources is None else self.sources[window]
+        return replace(self, name=name, image=self.image[window], labels=labels, measure=measure, sources=sources)

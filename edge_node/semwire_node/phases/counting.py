@@ -90,7 +90,7 @@ def places_along(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> t
     return (counts @ contrast / totals - first @ contrast) / span, 1 / (totals * span)
 
 
-def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray, weights: np.ndarray | float = 1) -> float:
     """How many of these spectra lie halfway between two sets of shares, against how many lie at the thinner end.
 
     Counting noise is taken out first, for it would fill any gap.
@@ -100,7 +100,7 @@ def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -
     likelihoods = np.exp(-((places[:, None] - _PLACES) ** 2) / (2 * variances[:, None])) + 1e-6
     density = np.ones(len(_PLACES))
     for _ in range(15):
-        density *= (1 / (likelihoods @ density)) @ likelihoods
+        density *= (weights / (likelihoods @ density)) @ likelihoods
     at_first, between, at_second = (density[np.abs(_PLACES - place) < 0.2].sum() for place in (0, 0.5, 1))
     return float((between - 1) / (min(at_first, at_second) + 1e-9))
 

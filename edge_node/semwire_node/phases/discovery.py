@@ -76,7 +76,7 @@ def discover(
         founded = np.flatnonzero(is_used) >= first_founded
         clusters = clusters.take(is_used)
         labels = (np.cumsum(is_used) - 1)[labels]
-        folded = yield from fold(clusters, Layout(pools, labels, sample, labels[sampled]), seeds)
+        folded = yield from fold(clusters, Layout(pools, labels, sample, labels[sampled], pools.areas[sampled]), seeds)
         if (founded & (folded.owners == np.arange(len(founded)))).sum() < _MANY_NEW or len(founded) >= MAX_PHASES:
             break
     found, phase_of = _as_phases(clusters, folded)

@@ -239,9 +239,10 @@ class _Folding:
         # that varies reaches beyond its clusters too.
         if self._density_between(index, other) < _NO_DIP:
             return False
-        places = places_along(*self._both(index, other))[0]
-        beyond_other = (places < -_BEYOND).sum() / max((places < 0.5).sum(), 1)
-        beyond_own = (places > 1 + _BEYOND).sum() / max((places > 0.5).sum(), 1)
+        *spectra, weights = self._both(index, other)
+        places = places_along(*spectra)[0]
+        beyond_other = weights[places < -_BEYOND].sum() / max(weights[places < 0.5].sum(), 1)
+        beyond_own = weights[places > 1 + _BEYOND].sum() / max(weights[places > 0.5].sum(), 1)
         return min(beyond_other, beyond_own) > _SHARE_BEYOND
 
     def _density_between(self, index: int, other: int) -> float:
@@ -249,8 +250,10 @@ class _Folding:
             return 0.0
         return density_between(*self._both(index, other))
 
-    def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The sampled counts of two phases, the other's shares, and this one's."""
+    def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The sampled counts of two phases, the other's shares, this one's, and each row's weight by its area."""
         owners = self.folded.owners[self._layout.sample_clusters]
-        counts = self._layout.sample[(owners == index) | (owners == other)]
-        return counts, shares(self.phases.sums[other]), shares(self.phases.sums[index])
+        rows = (owners == index) | (owners == other)
+        areas = self._layout.sample_areas[rows]
+        ends = shares(self.phases.sums[[other, index]])
+        return self._layout.sample[rows], ends[0], ends[1], areas / areas.mean()

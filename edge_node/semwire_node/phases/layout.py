@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     sample: np.ndarray
     """The counts of an even sample of the pools."""
     sample_clusters: np.ndarray
+    sample_areas: np.ndarray
 
     def contacts(self) -> np.ndarray:
         """(clusters, clusters): how often a point of one has a neighbour of the other.

@@ -32,6 +32,8 @@ class Points(NamedTuple):
     looks: np.ndarray
     """(n, 2): grey and roughness, in units of the image's noise. Both are 0 where there is no image."""
     grey_range: float
+    areas: np.ndarray
+    """About how many pixels each stands for. Adaptive points crowd at edges, where spectra are blends."""
 
 
 def grey_tolerance(grey_range: float) -> float:
@@ -47,6 +49,7 @@ class Pools:
         self.sizes = np.bincount(pool_of)
         self._members = np.argsort(pool_of, kind="stable").astype(np.int32)
         self._starts = np.cumsum(self.sizes) - self.sizes
+        self.areas = np.bincount(pool_of, points.areas)
         self.looks = np.stack([np.bincount(pool_of, look) / self.sizes for look in points.looks.T], axis=1)
 
     def __len__(self) -> int:

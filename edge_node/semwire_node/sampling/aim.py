@@ -22,10 +22,14 @@ class Aim:
 
     def pixels(self, beam: np.ndarray) -> np.ndarray:
         """Those that lie in the image."""
+        pixels = self.landings(beam)
+        return pixels[pixels >= 0]
+
+    def landings(self, beam: np.ndarray) -> np.ndarray:
+        """-1 for one that misses the image."""
         if self.registration.is_identity:
             return beam
-        pixels = self._numbers(self.registration.place(self._yx(beam), self.time))
-        return pixels[pixels >= 0]
+        return self._numbers(self.registration.place(self._yx(beam), self.time))
 
     def reaches(self, mask: np.ndarray) -> np.ndarray:
         """The pixels whose beam position lies in the mask."""

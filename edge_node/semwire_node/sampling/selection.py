@@ -11,7 +11,7 @@ from semwire_node.arrays import kernel
 def choose(
     pixels: np.ndarray, gains: np.ndarray, taken: np.ndarray, count: int, grey: np.ndarray, radius_px: float
 ) -> np.ndarray:
-    """Up to `count` of the candidate `pixels`, best first. `taken` pixels will be measured already.
+    """The places of up to `count` of the candidate `pixels`, best first. `taken` pixels will be measured already.
 
     Gains only fall as points are taken, so a candidate need be looked at again only when it comes to the top.
     """
@@ -22,6 +22,7 @@ def choose(
     # The taken pixels, as a linked list for each square of that side.
     first = np.full((height // side + 1) * columns, -1, np.int32)
     chosen = np.empty(len(taken) + count, np.int32)
+    rows = np.empty(len(chosen), np.int32)
     following = np.empty(len(taken) + count, np.int32)
     heap = [(-np.float64(gains[n]), n) for n in range(len(pixels))]
     heapq.heapify(heap)
@@ -49,9 +50,10 @@ def choose(
             if heap and gain < -0.9 * heap[0][0]:
                 heapq.heappush(heap, (-gain, candidate))
                 continue
+            rows[total] = candidate
         square = pixel // width // side * columns + pixel % width // side
         chosen[total] = pixel
         following[total] = first[square]
         first[square] = total
         total += 1
-    return chosen[len(taken) : total]
+    return rows[len(taken) : total]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from semwire.errors import SemwireError
-from semwire.wire.messages import Query, Refusal, Request, Write
+from semwire.wire.messages import AddPoints, Query, Refusal, Request, Write
 from semwire_node.worker.journal.log import LogEntry
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,9 @@ class Arrival(NamedTuple):
 
     @classmethod
     def of(cls, peer: bytes, request: Request, frame: bytes, at_s: float = 0.0) -> "Arrival":
-        return cls(peer, request, len(frame), at_s, LogEntry(request, frame) if isinstance(request, Write) else None)
+        # Sparse counts take more room than their frame.
+        size_bytes = max(len(frame), request.data.nbytes if isinstance(request, AddPoints) else 0)
+        return cls(peer, request, size_bytes, at_s, LogEntry(request, frame) if isinstance(request, Write) else None)
 
 
 class Inbox:

@@ -10,7 +10,7 @@ from semwire.errors import ProtocolError
 from semwire.maps.defects import Defect, read_defects
 from semwire.maps.pictures import as_html
 from semwire.wire.limits import BLOCK
-from semwire.wire.messages import Change, Concern, Estimate, Phase, Registration
+from semwire.wire.messages import Change, Check, Concern, Estimate, Phase, Registration
 
 
 class Region(NamedTuple):
@@ -67,6 +67,10 @@ class Result:
     """Empty when all is well."""
     registration: Registration = Registration()  # noqa: RUF009
     """From the position that a point was reported at, to its pixel in the image and this map."""
+    dwell_s: float = 0.0
+    """The sum over the points that came with one."""
+    checks: tuple[Check, ...] = ()
+    """How the map errs, by a sample of its points. Tables are corrected by them."""
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -156,6 +160,8 @@ class Mirror:
             refining=change.refining,
             identity=change.identity,
             health=change.health,
+            dwell_s=change.dwell_s,
+            checks=change.checks,
             registration=change.registration or Registration(change.offset),
         )
 

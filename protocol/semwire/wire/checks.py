@@ -6,9 +6,10 @@ import numpy as np
 
 from semwire.errors import InputError
 from semwire.wire import limits
-from semwire.wire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest, TeachPhase
+from semwire.wire.messages import Channels, EnergyAxis, OpenField, OpenStrip, StartRun, Suggest, TeachPhase, Timing
 
 _FEW_POINTS = 16
+_DWELL_RANGE = f"dwells are in seconds, from {limits.LEAST_DWELL_S:g} to {limits.MOST_DWELL_S:g}"
 
 
 def check_name(what: str, name: str) -> None:
@@ -153,7 +154,32 @@ def check_points(run: StartRun, field: OpenField, yx: np.ndarray, data: np.ndarr
     return pixels, data.astype(np.min_scalar_type(high), copy=False)
 
 
+def check_dwells(dwell_s: np.ndarray, points: int) -> np.ndarray:
+    """As float32."""
+    if dwell_s.shape != (points,) or dwell_s.dtype.kind not in "iuf":
+        raise InputError(
+            "bad_shape", f"dwell_s is {dwell_s.dtype} {dwell_s.shape}; give one number, or one for each of {points}"
+        )
+    if not (is_sound := (dwell_s >= limits.LEAST_DWELL_S) & (dwell_s <= limits.MOST_DWELL_S)).all():
+        row = int(is_sound.argmin())
+        raise InputError("bad_value", f"point {row} has a dwell of {dwell_s[row]}; {_DWELL_RANGE}")
+    return dwell_s.astype(np.float32, copy=False)
+
+
+def check_timing(timing: Timing) -> None:
+    if not 0 <= timing.settle_s <= limits.MOST_DWELL_S:
+        raise InputError("bad_value", f"settle_s is {timing.settle_s}; it must be 0 to {limits.MOST_DWELL_S:g} seconds")
+    if not 1000 * limits.LEAST_DWELL_S <= timing.max_dwell_s <= limits.MOST_DWELL_S:
+        raise InputError("bad_value", f"max_dwell_s is {timing.max_dwell_s}; give seconds, like 0.002")
+    if timing.beam_s is not None:
+        _check_positive("beam_s", timing.beam_s)
+
+
 def check_suggest(query: Suggest) -> None:
+    if query.timing:
+        check_timing(query.timing)
+    if not 0 <= (query.reserve or 0) <= limits.SUGGESTIONS:
+        raise InputError("too_large", f"a reserve of {query.reserve} was asked for; ask for 0 to {limits.SUGGESTIONS}")
     if not 0 <= query.count <= limits.SUGGESTIONS:
         raise InputError("too_large", f"{query.count} suggestions were asked for; ask for 0 to {limits.SUGGESTIONS}")
     if not 0 <= query.audit_share <= 1:

@@ -2,7 +2,8 @@
 
 A message is one frame: a 4-byte header length, a msgpack header, then its arrays as raw little-endian
 bytes, each starting on a multiple of 8. Decoding checks every field against the message's annotations
-and allocates nothing for arrays: they are read-only views of the frame.
+and allocates nothing for arrays: they are read-only views of the frame. The exception is a sparse array, which
+travels as its filled entries: a byte for each step from one to the next, then their values.
 """
 
 import dataclasses
@@ -24,6 +25,9 @@ DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _DTYPE_NAMES}
 _NAME_OF = {dtype: name for name, dtype in DTYPES.items()}
 _REQUESTS = {kind.__name__: kind for kind in REQUESTS}
 _REPLIES = {kind.__name__: kind for kind in REPLIES}
+_LONGEST_STEP = 255
+# A single spectrum is sent faster than it is thinned out.
+_LEAST_SPARSE_BYTES = 1 << 14
 
 
 class Malformed(ProtocolError):
@@ -39,7 +43,8 @@ def optional_keys(kind: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(kind) if field.kw_only}
 
 
-def encode(message: Request | Reply) -> bytes:
+def encode(message: Request | Reply, sparse: str = "") -> bytes:
+    """The array named `sparse` is sent so if that halves it."""
     kind: Any = type(message)
     header: dict[str, Any] = {"type": kind.__name__}
     arrays = {}
@@ -49,12 +54,16 @@ def encode(message: Request | Reply) -> bytes:
             arrays[name] = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
         elif name not in defaults or value != defaults[name]:
             header[name] = value
-    if arrays:
-        header["arrays"] = [[name, _NAME_OF[a.dtype], a.shape] for name, a in arrays.items()]
+    pieces = []
+    for name, array in arrays.items():
+        described = [name, _NAME_OF[array.dtype], array.shape]
+        filled = _filled(array) if name == sparse else None
+        header.setdefault("arrays", []).append([*described, len(filled[0])] if filled else described)
+        pieces += filled or [array]
     packed = msgpack.packb(header, default=vars)
     parts = [len(packed).to_bytes(4, "little"), packed]
     size = 4 + len(packed)
-    for array in arrays.values():
+    for array in pieces:
         padding = -size % 8
         parts += [bytes(padding), array.reshape(-1).data]
         size += padding + array.nbytes
@@ -65,6 +74,20 @@ def encode(message: Request | Reply) -> bytes:
     else:
         _check_size("the reply's header", len(packed), limits.REPLY_HEADER_BYTES, "ask for less at once")
     return b"".join(parts)
+
+
+def _filled(array: np.ndarray) -> list[np.ndarray] | None:
+    """The steps and the values of a sparse array, or None if it is better sent whole."""
+    if array.dtype.kind != "u" or not _LEAST_SPARSE_BYTES <= array.nbytes <= limits.MESSAGE_BYTES:
+        return None
+    is_kept = array.reshape(-1) != 0
+    is_kept[::_LONGEST_STEP] = True
+    if np.count_nonzero(is_kept) * (1 + array.itemsize) > array.nbytes / 2:
+        return None
+    places = np.flatnonzero(is_kept)
+    steps = np.zeros(len(places), np.uint8)
+    steps[1:] = places[1:] - places[:-1]
+    return [steps, array.reshape(-1)[places]]
 
 
 def _check_size(what: str, size: int, limit: int, remedy: str = "send less at once") -> None:
@@ -102,19 +125,42 @@ def _decode(frame: bytes, kinds: Mapping[str, Any], header_limit: int) -> Any:
 
 def _arrays(frame: bytes, offset: int, described: Any) -> dict[str, np.ndarray]:
     arrays = {}
-    for name, dtype_name, shape in _reader(tuple[tuple[str, str, tuple[int, ...]], ...])(described):
+    room_bytes = limits.MESSAGE_BYTES
+    for entry in _expect(described, tuple, "a list of arrays"):
+        name, dtype_name, shape = _reader(tuple[str, str, tuple[int, ...]])(_expect(entry, tuple, "a list")[:3])
         if dtype_name not in DTYPES or len(shape) > 3 or min(shape, default=-1) < 0:
             raise ValueError(f"array {name} is {dtype_name} {shape}; use 1 to 3 axes of {', '.join(DTYPES)}")
         dtype = DTYPES[dtype_name]
+        what = f"array {name} of {dtype_name} {shape}"
         count = math.prod(shape)
-        offset += -offset % 8
-        if offset + count * dtype.itemsize > len(frame):
-            raise ValueError(f"array {name} of {dtype_name} {shape} runs past the end of the frame")
-        arrays[name] = np.frombuffer(frame, dtype, count, offset).reshape(shape)
-        offset += count * dtype.itemsize
+        if len(entry) == 3:
+            flat, offset = _piece(frame, offset, dtype, count, what)
+        else:
+            (filled,) = _reader(tuple[int])(entry[3:])
+            room_bytes -= count * dtype.itemsize
+            if room_bytes < 0 or not 0 <= filled <= count:
+                raise ValueError(f"sparse {what} is larger than a message may be, or has not {filled} entries")
+            steps, offset = _piece(frame, offset, DTYPES["uint8"], filled, what)
+            values, offset = _piece(frame, offset, dtype, filled, what)
+            places = np.cumsum(steps, dtype=np.int64)
+            if places.max(initial=-1) >= count or not steps[1:].all():
+                raise ValueError(f"the steps of sparse {what} repeat an entry or run past its end")
+            flat = np.zeros(count, dtype)
+            flat[places] = values
+            flat.flags.writeable = False
+        arrays[name] = flat.reshape(shape)
     if offset != len(frame):
         raise ValueError(f"{len(frame) - offset} bytes follow its last part")
     return arrays
+
+
+def _piece(frame: bytes, offset: int, dtype: np.dtype, count: int, what: str) -> tuple[np.ndarray, int]:
+    """With the offset of its end."""
+    offset += -offset % 8
+    end = offset + count * dtype.itemsize
+    if end > len(frame):
+        raise ValueError(f"{what} runs past the end of the frame")
+    return np.frombuffer(frame, dtype, count, offset), end
 
 
 def _expect(value: Any, kind: type, name: str) -> Any:

@@ -13,6 +13,8 @@ import numpy as np
 VERSION = 1
 AUDIT_SHARE = 0.06
 EXPIRE_S = 60.0
+SETTLE_S = 50e-6
+MAX_DWELL_S = 0.002
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,23 @@ class Estimate:
     audits: int
 
 
+Check = tuple[int, int, float, float]
+"""Over some points, each judged by the map without it: what the map said, what the point's own spectrum said, how
+often, and the sum of the map's doubts."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """These are the terms on which an instrument's dwell may be chosen."""
+
+    settle_s: float = SETTLE_S
+    """What each visit costs besides its dwell."""
+    max_dwell_s: float = MAX_DWELL_S
+    """For all visits to one pixel together."""
+    beam_s: float | None = None
+    """About what the whole field will get, if that is known."""
+
+
 @dataclass(frozen=True)
 class Concern:
     """A concern is a reason to doubt a map. Its message gives the cause, the evidence and the remedy."""
@@ -92,7 +111,7 @@ class Concern:
         return self.message
 
 
-CONCERN_CODES = ("empty_spectra", "low_counts", "misregistered", "energy_drift")
+CONCERN_CODES = ("empty_spectra", "low_counts", "misregistered", "energy_drift", "not_adaptive")
 
 
 @dataclass(frozen=True)
@@ -149,6 +168,8 @@ class FieldInfo:
     strip: bool = False
     identity: str = ""
     health: tuple[Concern, ...] = ()
+    dwell_s: float = 0.0
+    """The sum over the points that came with one."""
 
 
 @dataclass(frozen=True)
@@ -273,6 +294,9 @@ class AddPoints(FieldWrite):
     data: np.ndarray
     more_points: int = dataclasses.field(default=0, kw_only=True)
     """How many follow in later parts of the same call. There must be room for them too."""
+    dwell_s: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    unplanned: bool = dataclasses.field(default=False, kw_only=True)
+    """An adaptive loop took these from a plain grid, for want of suggestions."""
 
 
 @dataclass(frozen=True)
@@ -383,6 +407,12 @@ class Suggest(FieldQuery):
     count: int
     audit_share: float = AUDIT_SHARE
     expire_s: float = EXPIRE_S
+    timing: Timing | None = dataclasses.field(default=None, kw_only=True)
+    """With it, each position gets a dwell, and may be one that was measured before."""
+    reserve: int | None = dataclasses.field(default=None, kw_only=True)
+    """How many more positions to rank. With any number, an answer from a lagging map is better than none."""
+    wait: bool = dataclasses.field(default=False, kw_only=True)
+    """Finish all work on the field first, so that the answer does not depend on the machine's speed."""
 
 
 @dataclass(frozen=True)
@@ -497,6 +527,13 @@ class Suggestions(Answer):
     health: tuple[Concern, ...] = dataclasses.field(default=(), kw_only=True)
     dead_points: int = dataclasses.field(default=0, kw_only=True)
     """How many spectra were empty, where there should be counts, since the last that was not."""
+    dwell_s: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    reserve: int = dataclasses.field(default=0, kw_only=True)
+    """This many at the end are the reserve. They are not held for the client, and may be suggested again."""
+    solid_px: float = dataclasses.field(default=0.0, kw_only=True)
+    """About how many pixels may be suggested and are not background."""
+    doubt_px: float = dataclasses.field(default=0.0, kw_only=True)
+    """And how many the map expects to have wrong."""
 
 
 @dataclass(frozen=True)
@@ -565,6 +602,8 @@ class Change(Answer):
     health: tuple[Concern, ...] = dataclasses.field(default=(), kw_only=True)
     registration: Registration | None = dataclasses.field(default=None, kw_only=True)
     """None if `offset` says all."""
+    dwell_s: float = dataclasses.field(default=0.0, kw_only=True)
+    checks: tuple[Check, ...] = dataclasses.field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)

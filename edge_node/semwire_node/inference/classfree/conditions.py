@@ -39,12 +39,15 @@ class Conditions(NamedTuple):
     """If the spectra do not fit the image."""
     is_unproven: bool = False
     """They do not seem to, but are too few to tell."""
+    dwell_s: float = 0.0
+    """Counts are compared as if all dwells were this long. It is 0 if none is known."""
 
     @classmethod
     def of(cls, saved: Any) -> "Conditions":
-        registration, rule, (times, scales, peaks, worst_kev), misfit, is_unproven = saved
+        registration, rule, (times, scales, peaks, worst_kev), misfit, is_unproven, dwell_s = saved
         energy = EnergyTrack(times, scales, Peaks(*peaks), worst_kev)
-        return cls(Registration(**registration), CountRule(*rule), energy, misfit and Concern(**misfit), is_unproven)
+        misfit = misfit and Concern(**misfit)
+        return cls(Registration(**registration), CountRule(*rule), energy, misfit, is_unproven, dwell_s)
 
     def moves(self, start: StartRun) -> np.ndarray:
         """With which to read counts."""
@@ -56,6 +59,7 @@ class Conditions(NamedTuple):
             self.registration if closed.misfit else replace(closed.registration, drift=()),
             closed.rule._replace(floor=0.0) if closed.rule.dim else self.rule,
             EnergyTrack.steady(closed.energy.latest, closed.energy.peaks),
+            dwell_s=self.dwell_s or closed.dwell_s,
         )
 
 
@@ -67,13 +71,16 @@ def fit_conditions(
     is_spectrum = isinstance(start.channels, EnergyAxis)
     order = np.argsort(inputs.yx[:points] @ (inputs.shape[1], 1)).astype(np.int32)
     sample = _sampled(order, counts.doses[order] > 0)
-    doses = counts.doses[sample]
+    dwell_s = presumed.dwell_s or float(inputs.dwells_s[:points].max())
+    yields = inputs.yields(np.arange(len(inputs.yx)), dwell_s)
+    doses = yields[sample]
     yield points
     floor = empty_floor(lambda rows: counts.read(sample[rows], bins), doses, is_spectrum)
-    live = order[counts.doses[order] > floor]
-    conditions = presumed._replace(misfit=None, is_unproven=False)
+    live = order[yields[order] > floor]
+    conditions = presumed._replace(misfit=None, is_unproven=False, dwell_s=dwell_s)
     if isinstance(start.channels, EnergyAxis) and len(live):
-        times = np.flatnonzero((counts.points < points) & (counts.doses[counts.points] > floor))
+        visits = inputs.visits
+        times = np.flatnonzero((visits < points) & (yields[visits.clip(max=len(yields) - 1)] > floor))
         dose = float(counts.doses[:points].sum() / len(times))
         energy = yield from track_energy(
             times, dose, lambda at: counts.total_at(at, len(start.channels)), start.channels, presumed.energy
@@ -123,7 +130,7 @@ def _registered(
         return conditions
     times = inputs.times[live]
     # A hole shows in its counts, whatever its spectrum.
-    is_dim = are_dim(inputs.counts.doses[live])
+    is_dim = are_dim(inputs.yields(live, conditions.dwell_s))
     labels = np.unique(2 * groups.chances.argmax(axis=1) + is_dim, return_inverse=True)[1]
     traits = np.column_stack([groups.chances, is_dim]).astype(float)
     sample = Sample(inputs.yx[live], times, traits, labels, inputs.shape, int(times.max()))

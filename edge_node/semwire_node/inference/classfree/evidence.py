@@ -87,8 +87,12 @@ def gather(
     table: GreyTable,
     beliefs: Beliefs,
     pooled: bool,
+    skipped: int,
 ) -> tuple[np.ndarray, ...]:
-    """The fields of an `Evidence`; `pooled` tells the network whether `beliefs` already hold its verdict."""
+    """The fields of an `Evidence`; `pooled` tells the network whether `beliefs` already hold its verdict.
+
+    A pixel's nearest points are not heard, as many as are `skipped`.
+    """
     scanned, grey, smooth, bins = planes
     by_grey, likeliest, facts, coherence = table
     believed, chances = beliefs
@@ -125,9 +129,9 @@ def gather(
         here = flat[pixel]
         linked = 0
         ballots = 0
-        while linked < k and nearest[home, linked] >= 0:
+        while linked + skipped < k and nearest[home, linked + skipped] >= 0:
             slot = np.uint64(linked)
-            point = np.uint64(nearest[home, linked])
+            point = np.uint64(nearest[home, linked + skipped])
             linked += 1
             py = np.int64(yx[point, 0])
             px = np.int64(yx[point, 1])

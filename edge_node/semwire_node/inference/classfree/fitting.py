@@ -49,7 +49,8 @@ def fit_phases(
     known_parts = [registry.records[key].parts for key in known_ids]
     listed = yield from registry.listed_shares()
     looks = yield from points.looks()
-    pooled = Points(lambda rows: points.read(points.order[rows]), points.around_ranks, looks, points.image.scale.spread)
+    spread = points.image.scale.spread
+    pooled = Points(lambda rows: points.read(points.order[rows]), points.around_ranks, looks, spread, points.areas())
     found, added, sample = yield from discover(pooled, known, known_parts, listed)
     ids = known_ids + registry.identify(added.take(slice(len(known_ids), None)), known_ids)
     return Fit(found, added, ids, conditions), sample

@@ -91,7 +91,7 @@ class Placement:
             is_specimen &= ((yx >= 0) & (yx < inputs.shape)).all(axis=1)
         if (excluded := inputs.excluded) is not None:
             is_specimen[is_specimen] = ~excluded[tuple(yx[is_specimen].T)]
-        doses = inputs.counts.doses[points]
+        doses = inputs.yields(points, conditions.dwell_s)
         is_live = doses > conditions.rule.floor
         is_hole = doses <= conditions.rule.dim
         if is_hole.any():

@@ -94,7 +94,7 @@ class _Reader:
         self._points = points
         self._labels = labels
         everywhere = evenly(points.order, _DOSE_POINTS)
-        self._usual_dose = float(np.median(points.read(everywhere).sum(axis=1)))
+        self._usual_dose = float(np.median(points.yields(everywhere)))
         self._bright = float(np.percentile(points.image.smooth_at(points.yx[everywhere]), 75))
 
     def read(self, row: int, members: np.ndarray, least_counts: float) -> Reading | None:
@@ -102,7 +102,8 @@ class _Reader:
         points = self._points
         beside = self._labels[points.around_ranks[members, 1:]]
         company = (beside == row).mean(axis=1) if beside.size else np.ones(len(members))
-        doses = points.read(points.order[evenly(members, 40)]).sum(axis=1)
+        some = points.order[evenly(members, 40)]
+        doses = points.read(some).sum(axis=1)
         dose = float(doses.mean()) + 1e-9
         wanted = min(max(_FEWEST_INSIDE, int(_LEAST_COUNTS / dose)), 1 + len(members) * 2 // 3, len(members))
         least_company = np.partition(company, -wanted)[-wanted]
@@ -119,8 +120,9 @@ class _Reader:
         chosen = self._without_misfits(chosen, dose)
         smooth = points.image.smooth_at(points.yx[chosen])
         scale = points.image.scale
-        low, usual, high = np.percentile(doses, [10, 50, 90])
-        has_one_dose = high - low < (_ONE_DOSE - 1) * usual + 3 * np.sqrt(usual)
+        low, usual, high = np.percentile(points.yields(some), [10, 50, 90])
+        noise = usual / np.sqrt(np.median(doses) + 1e-9)
+        has_one_dose = high - low < (_ONE_DOSE - 1) * usual + 3 * noise
         return Reading(
             points.total(chosen),
             scale.median + scale.noise * float(np.median(smooth)) if points.image.planes.scanned.any() else np.nan,

@@ -20,13 +20,14 @@ from semwire_node.inference.classfree.placement import Placement
 from semwire_node.inference.classfree.shared import SharedFit
 from semwire_node.inference.classfree.view import PhaseView, SortedPoints
 from semwire_node.inference.classfree.voting import Voting
+from semwire_node.inference.classfree.witness import PointWitness
 from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import Batch, FieldInputs
 from semwire_node.inference.model import Patch
 from semwire_node.phases.clustering import MAX_PHASES
 from semwire_node.phases.counting import Mixture, tempered
 from semwire_node.phases.discovery import first_new
-from semwire_node.phases.pooling import evenly
+from semwire_node.phases.pooling import Read, evenly
 from semwire_node.screening import concerns
 
 _SAMPLE = 1000
@@ -88,10 +89,13 @@ class ClassFreeSegmenter:
     def class_ids(self) -> list[int]:
         return sorted(self._painted_ids)
 
-    def own_label(self, point: int) -> int:
-        if self._view is None:
-            return -1
-        return self._view.ids[self._view.raw.phases[point, 0]]
+    @property
+    def witness(self) -> PointWitness | None:
+        if self._view is None or self._image is None:
+            return None
+        placed = self._placement
+        read = self._reader(placed)
+        return PointWitness(placed, self._image, self._view, self._voting, read, self._shared.counts_for_a_name)
 
     def update(self, batch: Batch, closing: bool) -> Work:
         self._points = len(batch.yx)
@@ -139,13 +143,21 @@ class ClassFreeSegmenter:
         counts = self._inputs.counts
         shared = self._shared
         moves = placed.conditions.moves(shared.start)
+        read = self._reader(placed)
+        dwell_s = placed.conditions.dwell_s
         return SortedPoints.of(
             placed.graph,
             placed.is_hole.copy(),
             image,
-            lambda nodes: counts.read(placed.sources[nodes], shared.registry.bins, moves),
+            read,
             lambda nodes: counts.total(placed.sources[nodes], shared.all_channels, moves),
+            lambda nodes: read(nodes).sum(axis=1) * self._inputs.to_dwell(placed.sources[nodes], dwell_s),
         )
+
+    def _reader(self, placed: Placement) -> Read:
+        """Of the nodes' binned counts."""
+        moves = placed.conditions.moves(self._shared.start)
+        return lambda nodes: self._inputs.counts.read(placed.sources[nodes], self._shared.registry.bins, moves)
 
     def _refit_between_updates(self) -> Work:
         yield from self._refit(is_final=False, is_alone=False)
@@ -264,10 +276,8 @@ class ClassFreeSegmenter:
 
     def _judge(self, view: PhaseView, placed: Placement, image: ImageView, nodes: np.ndarray) -> Work:
         """Give points their own beliefs. One that no phase explains founds a phase at once."""
-        shared = self._shared
-        registry = shared.registry
-        moves = placed.conditions.moves(shared.start)
-        counts = tempered(self._inputs.counts.read(placed.sources[nodes], registry.bins, moves))
+        registry = self._shared.registry
+        counts = tempered(self._reader(placed)(nodes))
         is_hole = placed.is_hole[nodes]
         phases_before = len(view.ids)
         if is_hole.any():

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from semwire.wire.messages import Phase, Registration, StartRun
+from semwire.wire.messages import EnergyAxis, Phase, Registration, StartRun
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.classfree.conditions import Conditions
 from semwire_node.inference.classfree.fitting import Fit
 from semwire_node.phases.library import Library
 from semwire_node.phases.registry import PhaseRegistry
+
+# With element windows, and with spectra, whose minor peaks stand on a continuum.
+_NAMING_COUNTS = (1500.0, 8000.0)
 
 
 class SharedFit:
@@ -21,6 +24,7 @@ class SharedFit:
         self.registry = PhaseRegistry(start.channels, start.beam_kv, library)
         self.start = start
         self.conditions = Conditions(Registration(start.offset or (0, 0)))
+        self.counts_for_a_name = _NAMING_COUNTS[isinstance(start.channels, EnergyAxis)]
         self.edition = 0
         """Rises with each correction that moves pixels."""
 

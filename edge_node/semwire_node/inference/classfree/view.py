@@ -33,16 +33,20 @@ class SortedPoints:
     """Gives binned counts."""
     total: Read
     """Gives summed counts on all channels."""
+    yields: Read
+    """Gives their binned counts' totals, as if all had one dwell."""
     order: np.ndarray
     around: np.ndarray
     """(n, k): the nearest points of each of `order`, itself first."""
 
     @classmethod
-    def of(cls, graph: JointGraph, is_hole: np.ndarray, image: ImageView, read: Read, total: Read) -> "SortedPoints":
+    def of(
+        cls, graph: JointGraph, is_hole: np.ndarray, image: ImageView, read: Read, total: Read, yields: Read
+    ) -> "SortedPoints":
         pixels = graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]
         order = np.argsort(pixels).astype(np.int32)
         around = graph.nearest.points[pixels[order]]
-        return cls(graph.yx, is_hole, image, read, total, order, np.where(around < 0, order[:, None], around))
+        return cls(graph.yx, is_hole, image, read, total, yields, order, np.where(around < 0, order[:, None], around))
 
     @cached_property
     def solid(self) -> "SortedPoints":
@@ -60,6 +64,11 @@ class SortedPoints:
         ranks = np.empty(len(self.yx), np.int32)
         ranks[self.order] = np.arange(len(self.order))
         return ranks[self.around]
+
+    def areas(self) -> np.ndarray:
+        """In proportion to the pixels that each of `order` stands for."""
+        steps = self.yx[self.around[:, 1:]] - self.yx[self.order, None]
+        return 1 + (steps.astype(np.float32) ** 2).sum(axis=(1, 2))
 
     def looks(self) -> Generator[int, None, np.ndarray]:
         looks = []
@@ -90,7 +99,9 @@ class PhaseView:
         self.sides: SideOdds = []
         self.hole: int | None = None
         """The phase that points have for their dose and their grey, and not for their spectrum."""
-        self._doses = np.zeros(0, np.float32)
+        self.doses = np.zeros(0, np.float32)
+        self.misfits = np.zeros(0, np.float32)
+        """By how many standard deviations each point lies off its phase; NaN until someone has asked."""
         self.spectra = self.found.phases()
 
     def add_phase(self, key: int, founder: Mixture) -> None:
@@ -112,8 +123,10 @@ class PhaseView:
         rows = int(points.max()) + 1
         self.raw = Beliefs(grown(self.raw.phases, rows), grown(self.raw.chances, rows))
         self.pooled = Beliefs(grown(self.pooled.phases, rows), grown(self.pooled.chances, rows))
-        self._doses = grown(self._doses, rows)
-        self._doses[points] = counts.sum(axis=1)
+        self.doses = grown(self.doses, rows)
+        self.doses[points] = counts.sum(axis=1)
+        self.misfits = grown(self.misfits, rows)
+        self.misfits[points] = np.nan
         posterior = self.found.posterior(counts)
         for division in self.grey_divisions:
             greys = image.scale.median + image.scale.noise * image.smooth_at(yx[points])
@@ -128,7 +141,7 @@ class PhaseView:
         """Once every point has been judged by its counts."""
         beliefs = self.raw.phases[points.order], self.raw.chances[points.order]
         greys = points.image.smooth_at(points.yx[points.order])
-        beliefs = in_company(beliefs, self._doses[points.order], points.around_ranks, greys, points.image.scale.spread)
+        beliefs = in_company(beliefs, self.doses[points.order], points.around_ranks, greys, points.image.scale.spread)
         for held in (self.raw, self.pooled):
             held.phases[points.order], held.chances[points.order] = beliefs
 

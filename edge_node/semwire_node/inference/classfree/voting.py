@@ -18,7 +18,7 @@ from semwire_node.inference.model import Patch
 
 _SLICE = 1000
 
-_Scene = tuple[JointGraph, ImageView, PhaseView]
+Scene = tuple[JointGraph, ImageView, PhaseView]
 
 
 class Voting:
@@ -77,11 +77,17 @@ class Voting:
             yield 10 * len(part)
         self._dirty.clear()
 
-    def _chances(self, scene: _Scene, pixels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
+    def without_own(self, scene: Scene, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The labels that these points' pixels would have had without them, and their probabilities."""
+        graph, _, view = scene
+        rows, columns = graph.yx[points].T
+        return winners(*self._chances(scene, rows * graph.shape[1] + columns, True, 1), np.array(view.ids))
+
+    def _chances(self, scene: Scene, pixels: np.ndarray, pooled: bool, skipped: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The (CANDIDATES, n) phases of these pixels, and their chances."""
         graph, image, view = scene
         seen = graph.nearest.points, graph.yx, image.planes, image.scale.spread, view.table
-        evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled))
+        evidence = Evidence(*gather(pixels, *seen, view.pooled if pooled else view.raw, pooled, skipped))
         features = image.features.take(pixels, axis=0), image.features.take(evidence.ends, axis=0)
         # A bundle takes as many of the candidates' inputs as it was trained with.
         candidates = np.ascontiguousarray(evidence.candidates[..., : self._block.input_shapes[2][-1]])
@@ -89,14 +95,14 @@ class Voting:
         weigh(chances, evidence.phases, pixels, view.sides)
         return evidence.phases, chances
 
-    def _pool(self, scene: _Scene, points: np.ndarray) -> np.ndarray:
+    def _pool(self, scene: Scene, points: np.ndarray) -> np.ndarray:
         """Let points hear the points around them; returns those whose belief changed."""
         graph, image, view = scene
         rows, columns = graph.yx[points].T
         heard = pooled_beliefs(*self._chances(scene, rows * graph.shape[1] + columns, False))
         return adopt(view.pooled, points, heard, image.planes.scanned[rows, columns])
 
-    def _vote(self, scene: _Scene, pixels: np.ndarray) -> None:
+    def _vote(self, scene: Scene, pixels: np.ndarray) -> None:
         if len(pixels):
             labels, confidence = winners(*self._chances(scene, pixels, True), np.array(scene[2].ids))
             self._votes.labels[pixels] = labels

@@ -35,6 +35,7 @@ def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> S
             raise ValueError(f"labels must be integers from -1 to {len(classes) - 1}, one for each of classes")
         labels = labels.astype(np.int16)
     beam_kv = float(arrays["beam_kv"]) if "beam_kv" in arrays else None
+    sources = None
     if "cube" in arrays:
         channels = _channels(arrays.get("channels", np.zeros(0)), arrays["cube"].shape[2])
         measure: Measure = Cube(arrays["cube"], image.shape[:2])
@@ -42,9 +43,10 @@ def from_arrays(name: str, arrays: dict[str, np.ndarray], notes: list[str]) -> S
         assert labels is not None
         channels = eds.axis
         beam_kv = eds.beam_kv
-        measure = _simulate(labels, classes, arrays.get("mask"), eds, notes)
+        measure, sources = _simulate(labels, classes, arrays.get("mask"), eds, notes)
     pixel_um = float(arrays.get("pixel_um", 0.0))
-    return Specimen(name, wire_image(image), channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes))
+    image = wire_image(image)
+    return Specimen(name, image, channels, measure, pixel_um, beam_kv, labels, classes, tuple(notes), sources=sources)
 
 
 def _channels(described: np.ndarray, count: int) -> Channels:
@@ -70,7 +72,7 @@ def _simulate(
     mask: np.ndarray | None,
     eds: EdsSettings,
     notes: list[str],
-) -> Measure:
+) -> tuple[Measure, np.ndarray]:
     """Spectra from the labels' formulas. Classes that have no formula become unlabelled in `labels`."""
     known = [i for i, name in enumerate(classes) if name.casefold() in minerals()]
     lacking = (labels >= 0) & ~np.isin(labels, known)
@@ -87,4 +89,4 @@ def _simulate(
     if mask is not None:
         phases[~mask.astype(bool)] = len(known)
     formulas = [mineral(name).formula for name in (*(classes[i] for i in known), RESIN)]
-    return simulated_eds(phases, formulas, eds)
+    return simulated_eds(phases, formulas, eds), np.array([*known, len(classes)], np.int16)[phases]

@@ -74,9 +74,6 @@ class HeightSegmenter(Forgetful):
             yield len(pixels)
         graph.clean()
 
-    def own_label(self, point: int) -> int:
-        return int(self._raised(np.array([point]))[0] > 0.5)
-
     def _raised(self, points: np.ndarray) -> np.ndarray:
         height, error = self._inputs.data.read(points, self._channels).T
         return special.ndtr(height / np.maximum(error, 1e-9) - _ERRORS).astype(np.float32)
