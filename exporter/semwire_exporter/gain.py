@@ -1,4 +1,4 @@
-"""The sampler's gain: how many pixels one more point will put right.
+"""The sampler's gain: how much one more point will put right, in pixels weighted for the whole scorecard.
 
 It is learned by trying. The shipped class-free model maps a scene; a few probes, far apart, are
 measured; and each is credited with the change in correct pixels around it.
@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy import ndimage
+from skimage.measure import label
+from skimage.segmentation import find_boundaries
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -19,6 +21,7 @@ from semwire_exporter.config import Config
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
 from semwire_exporter.task import Task
 from semwire_node.assembly import build_engine
+from semwire_node.evaluation.scorecard import SMALL_PX
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.manifest import Manifest, PlainNetwork
 from semwire_node.instruments.local import LocalField
@@ -26,7 +29,10 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.sampling.features import FEATURES
 
 _SIDE = 200
-_MOST_POINTS = 0.05
+_MOST_POINTS = 0.12
+_DOSES = (30, 2000)
+# Of a scene's whole weight: for every pixel alike, for rare phases, for small grains, and for contacts.
+_PARTS = (0.3, 0.35, 0.2, 0.15)
 
 Sample = tuple[np.ndarray, np.ndarray]
 
@@ -55,41 +61,52 @@ def _rough_gain(features: np.ndarray) -> np.ndarray:
     return (features[:, 0] + features[:, 19] ** 2 + features[:, 25] ** 2) / features[:, 9]
 
 
+def _scorecard_weights(truth: np.ndarray) -> np.ndarray:
+    """What each pixel is worth, with a mean of at most 1."""
+    grains = label(truth, background=-1, connectivity=1)
+    areas = np.bincount(grains.ravel())[grains]
+    rarity = (np.bincount(truth.ravel())[truth] / truth.size + 0.002) ** -0.6
+    is_small = (areas >= SMALL_PX[0]) & (areas <= SMALL_PX[1])
+    parts = np.ones(truth.shape), rarity, is_small * 8 / areas, find_boundaries(truth)
+    return np.sum([share * part / max(part.mean(), 0.02) for share, part in zip(_PARTS, parts, strict=True)], axis=0)
+
+
 def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sample]:
     grey, labels = scene
     truth = np.unique(labels, return_inverse=True)[1]
     channels = tuple(f"window {i}" for i in range(WINDOWS))
-    measure = detector_over(truth, made_up_shares(truth.max() + 1, rng), (100, 2000), rng)
+    measure = detector_over(truth, made_up_shares(truth.max() + 1, rng), _DOSES, rng)
     specimen = Specimen("scene", grey.astype(np.float32), channels, measure, offset=(0, 0))
     local = LocalField(build_engine(bundle, gain=_rough_gain), specimen)
     field = local.live
+    weights = _scorecard_weights(truth) * (labels >= 0)
     samples = []
     local.measure_adaptively(60, rng)
     while (points := len(field.inputs.yx)) < _MOST_POINTS * labels.size:
-        before = local.result().labels
+        before = local.result().labels + 1  # unlabelled pixels are one more phase
         assert field.sampler is not None
+        gain_map = field.sampler.gain_map
         # One probe in each of some squares, drawn more often where gain is likely, and never two side by side.
         reach = int(1.3 * (labels.size / points) ** 0.5) + 2
-        pixels = field.sampler.pixels
-        odds = field.sampler.gains
+        pixels, odds, _ = gain_map.first_looks
         order = np.argsort(-np.log(odds + 1e-12) - rng.gumbel(size=len(odds)) * rng.uniform(0.2, 1))
         free = np.ones(labels.shape, bool)
         probes = list[int]()
-        for pixel in pixels[order[odds[order] > 0]][:600].tolist():
+        for pixel in pixels[order[odds[order] > 0]][:1500].tolist():
             y, x = divmod(pixel, labels.shape[1])
             if free[y, x] and len(probes) < 0.12 * points:
                 free[max(0, y - reach) : y + reach, max(0, x - reach) : x + reach] = False
                 probes.append(pixel)
         if not probes:
             break
-        features = field.sampler.features(np.array(probes, np.int32))[0]
+        features = gain_map.features(np.array(probes, np.int32))[0]
         yx = np.stack(np.divmod(probes, labels.shape[1]), axis=1)
         local.measure(yx, rng)
-        after = local.result(refreshed=False).labels
+        after = local.result(refreshed=False).labels + 1
         pairs = np.stack([before, after]).astype(int) * (truth.max() + 1) + truth
         votes = np.bincount(pairs.ravel(), minlength=(max(before.max(), after.max()) + 1) * (truth.max() + 1))
         meaning = votes.reshape(-1, truth.max() + 1).argmax(axis=1)
-        change = ((meaning[after] == truth).astype(int) - (meaning[before] == truth)) * (labels >= 0)
+        change = ((meaning[after] == truth).astype(int) - (meaning[before] == truth)) * weights
         owner = np.full(labels.shape, -1)
         owner[yx[:, 0], yx[:, 1]] = np.arange(len(yx))
         away, nearest = ndimage.distance_transform_edt(owner < 0, return_indices=True)

@@ -1,7 +1,9 @@
 """The semwire client: send tiles and points to a worker, and receive its maps."""
 
 from semwire.client.acquisition import Acquisition
+from semwire.client.block import BlockProgress
 from semwire.client.field import Field
+from semwire.client.instrument import Instrument, Site, site_grid
 from semwire.client.library import PhaseSpectrum
 from semwire.client.run import Run
 from semwire.client.strip import Strip
@@ -28,6 +30,7 @@ __all__ = [
     "AddPoints",
     "AddTile",
     "Band",
+    "BlockProgress",
     "Concern",
     "Defect",
     "EnergyAxis",
@@ -37,6 +40,7 @@ __all__ = [
     "Flag",
     "HealthWarning",
     "InputError",
+    "Instrument",
     "Phase",
     "PhaseSpectrum",
     "ProtocolError",
@@ -46,11 +50,13 @@ __all__ = [
     "Run",
     "RunInfo",
     "SemwireError",
+    "Site",
     "Strip",
     "Subscription",
     "Worker",
     "WorkerError",
     "WorkerTimeout",
     "connect",
+    "site_grid",
     "subscribe",
 ]

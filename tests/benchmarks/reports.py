@@ -15,7 +15,7 @@ import semwire
 from semwire.mineralogy import Tables
 from semwire_node.arrays import slices
 from semwire_node.assembly import build_engine
-from semwire_node.cli.streaming import stream
+from semwire_node.cli.streaming import Sampling, stream
 from semwire_node.evaluation.trials import class_names
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
@@ -74,13 +74,13 @@ def against_the_vendor(report, data):
     lookup = np.full(max(names) + 1, -1)
     lookup[list(names)] = [key_of.get(name, -1) for name in names.values()]
     classes = {key: semwire.Phase(key, name, "#000000") for name, key in key_of.items()}
-    audits = tuple(
-        (lookup[said], lookup[own], count) for said, own, count in result.audits if said in names and own in names
+    checks = tuple(
+        (lookup[said], lookup[own], *rest) for said, own, *rest in result.checks if {said, own} <= set(names)
     )
     ours = Tables(
-        [replace(result, labels=np.where(labelled, lookup[result.labels], -1), classes=classes, audits=audits)]
+        [replace(result, labels=np.where(labelled, lookup[result.labels], -1), classes=classes, checks=checks)]
     )
-    theirs = Tables([replace(result, labels=specimen.labels, classes=classes, audits=())])
+    theirs = Tables([replace(result, labels=specimen.labels, classes=classes, checks=())])
 
     def row(tables, table, name):
         table = getattr(tables, table)
@@ -143,7 +143,9 @@ def replay_cost(report, data):
         with h5py.File(path) as file:
             read_s = timed(lambda: file["1/EDS/Data/Spectrum"][:].shape)[0]
         for sampling in ("grid", "adaptive"):
-            replay_s = timed(lambda name: stream(worker, name, read_map(path), name, 0.03, 0), sampling)[0]
+            replay_s = timed(
+                lambda name: stream(worker, name, read_map(path), Sampling(name, 0.03, 0), None), sampling
+            )[0]
             detail = f"{replay_s:.1f} s against {read_s:.1f} s for a simulated 2 GB cube"
             report.target(f"replay against reading, {sampling}", replay_s / read_s, "<", 2, "x", detail)
 

@@ -1,95 +1,240 @@
-"""Adaptive sampling: what it saves, what it finds, how honest its estimate is, and how fast it answers."""
+"""Adaptive sampling: what it saves, what it finds, how honest its intervals are, and whether it keeps up."""
 
+import os
+import subprocess
+import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from scipy import ndimage
 
+import semwire
+from semwire.wire.messages import MAX_DWELL_S, SETTLE_S, Timing
 from semwire_node.assembly import build_engine
-from semwire_node.evaluation.map_scores import evaluate
-from semwire_node.evaluation.trials import OURS, class_names, in_label_frame
+from semwire_node.chemistry.minerals import mineral
+from semwire_node.evaluation.saving import DOT_MAPPING, Trials, as_words
+from semwire_node.evaluation.scorecard import Scorecard
+from semwire_node.evaluation.trials import in_label_frame
 from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments import sem
+from semwire_node.instruments.drivers.stored import PlayedSpecimen, Playing
+from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.real_spectra import with_real_spectra
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.counting import tempered
+from semwire_node.worker.process import spawn_worker
 from tests.benchmarks.discovery import TEST_MAPS
 from tests.benchmarks.report import timed
 from tests.benchmarks.wire import scanned_field
 
 FRESH_SEEDS = range(7000, 7020)
+SEEDS = range(5)
+TENTH_S_A_PIXEL = DOT_MAPPING * (MAX_DWELL_S + SETTLE_S) / 10
+
+
+def in_parallel(work, items):
+    with ProcessPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, items))
+
+
+@contextmanager
+def connected():
+    with spawn_worker("--log-level=error") as spawned, semwire.connect(spawned.endpoint, timeout_s=600) as worker:
+        yield worker
+
+
+@cache
+def specimen_of(data, name):
+    """STA-237B gets measured spectra."""
+    specimen = read_map(data / f"{name}.npz")
+    return specimen if specimen.sources is None else with_real_spectra(specimen, data / "spectra" / "materials.npz")
+
+
+def scorecards(data, name):
+    """The larger maps are cut to their middle. Plain grids get a tenth of dot mapping's time."""
+    specimen = specimen_of(data, name)
+    specimen = specimen.crop(specimen.name, tuple(np.subtract(specimen.shape, (400, 512)) // 2), (400, 512))
+    with connected() as worker:
+        trials = Trials(worker, specimen)
+        grids = {}
+        for step in (2, 3, 4, 6):
+            yx = pattern("grid", specimen.shape, step**-2, None)
+            dwell_s = trials.dot_mapping_s / 10 / len(yx) - SETTLE_S
+            grids[step] = Scorecard.median_of(trials.score(trials.plain(yx, dwell_s, seed)) for seed in SEEDS)
+        return trials.saving(SEEDS), grids
 
 
 def saving(report, data):
-    real = [read_map(data / f"{name}.npz") for name in TEST_MAPS]
-    for kind, specimens in (("test maps", real), ("simulated", [simulate(seed) for seed in FRESH_SEEDS[:6]])):
-        savings = []
-        for specimen in specimens:
-            evaluation = evaluate(Bundle("class-free"), specimen, [0.028], ["adaptive"])
-            savings.append(evaluation.saving or 0)
-            (trial,) = (t for t in evaluation.trials["adaptive"] if round(t.fraction, 3) == 0.028)
-            ours, usual = trial.scores[OURS], evaluation.dot_mapping
-            detail = f"saving {savings[-1]:.1f}x; error {ours.error:.2%} against {usual.error:.2%} on the grid"
-            report.target(
-                f"{specimen.name}: macro-F1 at 2.8%", ours.macro()["f1"], ">=", usual.macro()["f1"], "", detail
-            )
-        report.target(f"{kind}: median saving", np.median(savings), ">=", 5, "x")
-        report.target(f"{kind}: least saving", min(savings), ">=", 2, "x")
+    savings = []
+    for name, (found, grids) in zip(TEST_MAPS, in_parallel(partial(scorecards, data), TEST_MAPS), strict=True):
+        report.figure(name, "\n" + found.table())
+        savings.append(found.on())
+        ours = np.array(Scorecard.median_of(found.adaptive[10]))
+        step, grid = min(grids.items(), key=lambda each: np.log(each[1]).sum())
+        detail = f"step {step}: {np.round(100 * np.array(grid), 2)}; adaptive wins on {(ours < grid).sum()} of 6"
+        ratio = np.exp(np.log(ours / grid).mean())
+        report.target(f"{name}: geometric mean of the six, over the best plain grid's", ratio, "<", 1, "x", detail)
+    *real, drawn = savings
+    report.target("real counts: median saving on all six", np.median(real), ">=", 10, "x", str([*map(as_words, real)]))
+    report.target("real counts: least saving", min(real), ">=", 3, "x")
+    report.target("STA-237B with measured spectra: saving", drawn, ">=", 10, "x")
 
 
-def bright_grains(report, data):
-    hit, named = [], []
-    for seed in FRESH_SEEDS:
-        rock = simulate(seed)
-        field = LocalField(build_engine(Bundle("class-free")), rock)
-        field.measure_adaptively(round(0.02 * rock.labels.size), np.random.default_rng(seed))
-        result = field.close()
-        names = class_names(rock, result, field.yx)
-        for name in Recipe().rare:
+def bright_in_a_run(first_seed):
+    """For each grain, whether any of its pixels has a phase of its name or its group."""
+    recipe = Recipe(rare=("Zircon", "Monazite", "Gold", "Barite", "Galena", "Cassiterite"))
+    engine = build_engine(Bundle("class-free"))
+    fields = []
+    for seed in range(first_seed, first_seed + 12):
+        rock = simulate(seed, (250, 250), recipe)
+        field = LocalField(engine, rock)
+        beam_s = TENTH_S_A_PIXEL * rock.labels.size
+        field.measure_for(beam_s, Dwelling(rock, seed), Timing(beam_s=beam_s))
+        field.close()
+        fields.append((rock, field))
+    outcomes = []
+    for rock, field in fields:
+        result = field.result()
+        for name in recipe.rare:
+            right = [key for key, phase in result.classes.items() if phase.name in (name, mineral(name).group)]
             grains, count = ndimage.label(rock.labels == rock.classes.index(name), np.ones((3, 3)))
             for grain in (grains == number for number in range(1, count + 1)):
                 if grain.sum() >= 4:
-                    hit.append(result.measured[grain].any())
-                    named.append(name in map(names.get, result.labels[grain].tolist()))
-    detail = f"of {len(hit)} grains; {np.mean(hit):.1%} were hit by a point"
-    report.target("bright grains in the map at 2%, simulated", 100 * np.mean(named), ">=", 99, "%", detail)
+                    outcomes.append((name, bool(np.isin(result.labels[grain], right).any())))
+    return outcomes
 
 
-def full_eds_map(field, specimen, rng):
+def bright_grains(report, data):
+    outcomes = [each for run in in_parallel(bright_in_a_run, range(7100, 7196, 12)) for each in run]
+    missed = [name for name, is_named in outcomes if not is_named]
+    share = 100 - 100 * len(missed) / len(outcomes)
+    report.target("bright grains found and named, simulated", share, ">=", 99, "%", f"of {len(outcomes)}; not {missed}")
+
+
+def full_eds_map(segmenter, specimen, rng):
     """Every pixel's own spectrum, judged against the phases that the field has now."""
-    view, bins = field.live.segmenter._view, field.live.segmenter._shared.registry.bins
+    view, bins = segmenter._view, segmenter._shared.registry.bins
     rows = np.array_split(np.argwhere(np.ones(specimen.shape, bool)), 1 + specimen.labels.size // 5000)
     found = [view.found.posterior(tempered(bins.apply(specimen.measure(yx, rng)))).argmax(axis=1) for yx in rows]
     return np.array(view.ids)[np.concatenate(found)].reshape(specimen.shape)
 
 
-def audits(report, data):
-    one, three, other, tima = (read_map(data / f"{name}.npz") for name in TEST_MAPS)
-    corners = [(200, 200), (300, 500), (400, 600), (380, 100), (100, 620)]
-    specimens = (
-        [one, three] * 5
-        + [other.crop("part", c, (400, 400)) for c in corners]
-        + [tima.crop("part", (300 + y, 300 + x), (400, 400)) for y, x in corners]
+def one_interval_run(data, seed):
+    """A crop of 250². Of five runs, three have real counts, one measured spectra, and one is simulated."""
+    rng = np.random.default_rng(seed)
+    if seed % 5 < len(TEST_MAPS):
+        whole = specimen_of(data, TEST_MAPS[seed % 5])
+        margin = 300 if whole.shape[0] > 1500 else 0
+        specimen = whole.crop(f"{seed}", tuple(rng.integers(margin, np.array(whole.shape) - 249 - margin)), (250, 250))
+    else:
+        specimen = replace(simulate(7300 + seed, (250, 250)), name=f"{seed}")
+    field = LocalField(build_engine(Bundle("class-free")), specimen)
+    pixels = specimen.labels.size
+    if seed >= 100:
+        field.measure(pattern("grid", specimen.shape, 0.028, rng), rng)
+    elif seed % 2:
+        field.measure_for(TENTH_S_A_PIXEL * pixels, Dwelling(specimen, seed), Timing(beam_s=TENTH_S_A_PIXEL * pixels))
+    else:
+        while len(field.yx) < 0.04 * pixels:
+            field.measure(field.suggest(max(100, len(field.yx) // 5)), rng)
+    segmenter = field.live.segmenter
+    result = field.close()
+    error = np.mean(in_label_frame(result.labels, result.registration) != full_eds_map(segmenter, specimen, rng))
+    modal = Trials(None, specimen).tables(result).modal
+    true = np.bincount(specimen.labels[specimen.labels >= 0], minlength=len(specimen.classes) + 1)
+    true = 100 * true / true.sum()
+    columns = [
+        true[modal["phase"]],
+        *(modal[name] for name in ("area_low_pct", "area_high_pct", "area_pct", "map_pct")),
+    ]
+    return result.estimate, error, np.array(columns), int((true > 0.1).sum())
+
+
+def intervals(report, data):
+    runs = in_parallel(partial(one_interval_run, data), range(125))
+    held = [bool(estimate and estimate.low <= error <= estimate.high) for estimate, error, _, _ in runs[:100]]
+    halves = [50 * (estimate.high - estimate.low) for estimate, *_ in runs[:100] if estimate]
+    misses = [100 * abs(estimate.error - error) for estimate, error, *_ in runs[:100] if estimate]
+    detail = (
+        f"{len(halves)} have one; median half-width {np.median(halves):.1f} points, and miss {np.median(misses):.1f}"
     )
-    specimens += [simulate(seed, (400, 400)) for seed in FRESH_SEEDS]
-    held, halves = [], []
-    for seed, specimen in enumerate(specimens):
-        rng, field = np.random.default_rng(seed), LocalField(build_engine(Bundle("class-free")), specimen)
-        field.suggest(0)
-        field.live.sampler._rng = rng
-        while not (estimate := field.live.sampler.estimate()) or estimate.audits < 300:
-            field.measure(field.suggest(200), rng)
-        result = field.result()
-        estimate = field.live.sampler.estimate()
-        error = np.mean(in_label_frame(result.labels, result.registration) != full_eds_map(field, specimen, rng))
-        held.append(estimate.low <= error <= estimate.high)
-        halves.append(100 * (estimate.high - estimate.low) / 2)
-    detail = f"{sum(held[:20])} of 20 runs on test maps, {sum(held[20:])} of 20 simulated"
-    report.target("the 95% interval holds the true error", 100 * np.mean(held), ">=", 90, "%", detail)
-    report.target(
-        "its largest half-width at 300 audits", max(halves), "<", 5, " points", f"median {np.median(halves):.1f}"
-    )
+    report.target("runs whose interval holds the error against a full EDS map", sum(held), ">=", 92, "", detail)
+    kinds = {"real counts": (0, 1, 2), "measured spectra": (3,), "simulated": (4,)}
+    groups = {kind: [run for seed, run in enumerate(runs[:100]) if seed % 5 in rests] for kind, rests in kinds.items()}
+    for kind, group in (groups | {"all kinds on a grid, with no audits": runs[100:]}).items():
+        true, low, high, best, mapped = np.hstack([run[2] for run in group])
+        is_counted = np.maximum(true, best) > 0.1
+        holds = 100 * np.mean(((low <= true) & (true <= high))[is_counted])
+        detail = (
+            f"of {is_counted.sum()}; median half-width {np.median((high - low)[is_counted]) / 2:.2f} points, and miss "
+            f"{np.median(abs(best - true)[is_counted]):.2f}; {sum(run[3] for run in group) - (true > 0.1).sum()} "
+            "classes over 0.1% have no phase"
+        )
+        report.target(f"{kind}: intervals that hold the reference's share", holds, ">=", 92, "%", detail)
+        errors = [abs(shares - true).sum() / 2 / len(group) for shares in (best, mapped)]
+        report.target(
+            f"{kind}: modal error of the reported shares, against the map's", errors[0], "<=", errors[1], " points"
+        )
+
+
+@contextmanager
+def busy_core(is_on):
+    process = subprocess.Popen([sys.executable, "-c", "while True: pass" if is_on else ""])
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+def in_real_time(worker, name, rock, **budget):
+    """The loop's account, and the share of its time in which the beam was idle."""
+    instrument = PlayedSpecimen(rock, Playing(real_time=True))
+    instrument.move_to(semwire.Site(name, rock.shape))
+    spans = []
+
+    def measure(yx, dwell_s=None):
+        spans.append(timed(instrument.measure, yx, np.full(len(yx), MAX_DWELL_S) if dwell_s is None else dwell_s))
+        counts = spans[-1][1]
+        spans[-1] = spans[-1][0]
+        return counts
+
+    field = sem.open_field(worker, rock, name)
+    with warnings.catch_warnings(action="ignore"):
+        done = field.acquire(lambda _: rock.image, measure, **budget)
+        result = field.close()
+    return done, 1 - sum(spans) / done.seconds, Trials(None, rock).score(result).pixels
+
+
+def keeping_up(report, data):
+    """Simulated fields of 500², with default settings, under a beam that takes its time."""
+    beam_s = TENTH_S_A_PIXEL * 500**2
+    with connected() as worker:
+        for is_busy in (False, True):
+            for what, budget in (("planned dwells", {"beam_s": beam_s}), ("100 ms batches", {"budget": 0.015})):
+                what += ", with another process filling a core" * is_busy
+                with busy_core(is_busy):
+                    runs = [
+                        in_real_time(worker, f"{what} {seed}", simulate(seed), **budget) for seed in FRESH_SEEDS[:3]
+                    ]
+                points = sum(done.points for done, _, _ in runs)
+                detail = (
+                    f"{sum(done.reserve_points for done, _, _ in runs) / points:.0%} from the reserve; "
+                    f"{points / sum(done.seconds for done, _, _ in runs):.0f} points/s; pixel errors "
+                    f"{[round(100 * error, 2) for _, _, error in runs]}%"
+                )
+                unplanned = 100 * sum(done.grid_points for done, _, _ in runs) / points
+                report.target(f"{what}: not adaptive", unplanned, "<", 5, "%", detail)
+                idle = 100 * np.mean([idle for _, idle, _ in runs])
+                report.target(f"{what}: the beam idles", idle, "<", 100 if is_busy else 2, "%")
 
 
 def suggest_time(report, data):
@@ -133,4 +278,4 @@ def against_gpcam(report, data):
         report.figure(f"decision time per point at {points} points", text)
 
 
-PARTS = (saving, bright_grains, audits, suggest_time, against_gpcam)
+PARTS = (saving, bright_grains, intervals, keeping_up, suggest_time, against_gpcam)

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from semwire import Registration
-from semwire.client.acquisition import short_path
+from semwire.client.itinerary import short_path_order
 from semwire.wire.messages import SetWeight, Suggest
 from semwire_node.assembly import build_engine
 from semwire_node.evaluation.map_scores import evaluate
@@ -49,10 +49,7 @@ def test_no_pixel_is_suggested_twice_until_it_expires_and_a_mask_is_kept(default
 def test_adaptive_points_beat_a_grid(bundle, request):
     rock = simulate(21, (200, 200), Recipe(grain_px=25, particles=True))
     trials = evaluate(request.getfixturevalue(bundle), rock, [0.028], ["adaptive", "grid"]).trials
-    adaptive, grid = (
-        trials[name][-1 if name == "grid" else [round(t.fraction, 3) for t in trials[name]].index(0.028)]
-        for name in ("adaptive", "grid")
-    )
+    (adaptive,), (grid,) = trials["adaptive"], trials["grid"]
     assert adaptive.scores[OURS].error < 0.9 * grid.scores[OURS].error
 
 
@@ -92,7 +89,7 @@ def test_the_audits_give_a_narrow_estimate_that_does_not_flatter(default_bundle)
 
 def test_a_short_path_visits_the_same_points_in_far_less_travel():
     yx = RNG(0).integers(0, 500, (200, 2))
-    ordered = short_path(yx)
+    ordered = yx[short_path_order(yx)]
     assert sorted(ordered.tolist()) == sorted(yx.tolist())
     assert np.hypot(*np.diff(ordered, axis=0).T).sum() < np.hypot(*np.diff(yx, axis=0).T).sum() / 6
 
@@ -106,11 +103,12 @@ def test_no_suggestion_lies_outside_the_field_while_the_registration_changes(def
     live = field.live
     for offset in offsets:
         footing = live.segmenter.footing._replace(registration=Registration(offset, matrix))
-        moved = SimpleNamespace(graph=live.segmenter.graph, footing=footing, own_label=live.segmenter.own_label)
-        slices = live.sampler.update_gains(
-            moved, live.map.changed_blocks(-1), Gaps(), Priorities(99, {}, frozenset()), None, 30
+        moved = SimpleNamespace(graph=live.segmenter.graph, footing=footing)
+        slices = live.sampler.gain_map.update(
+            moved, live.map.changed_blocks(-1), Gaps(), Priorities(99, {}, frozenset()), 30
         )
         for _ in itertools.chain(slices, [0]):
-            yx = live.sampler.suggest(2000, 0.1, 0.0, 0.0)
+            beam = live.sampler.suggest(Suggest(0, "", "", 2000, 0.1, 0.0), 0.0)[0].beam
+            yx = np.stack(np.divmod(beam, 50), axis=1)
             assert len(yx) > 1000 and ((yx >= 0) & (yx < (40, 50))).all()
             assert len(np.unique(yx, axis=0)) == len(yx)

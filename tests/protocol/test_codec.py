@@ -68,6 +68,15 @@ def test_big_endian_and_strided_arrays_are_sent_by_value():
     np.testing.assert_array_equal(decode_request(encode(m.AddTile("c", 1, "r", "f", (0, 0), image))).image, image)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32])
+def test_short_spectra_cross_the_wire_sparse(dtype):
+    counts = np.random.default_rng(0).poisson(0.01, (50, 3000)).astype(dtype)
+    counts[10:20] = 0
+    sparse = encode(m.AddPoints("c", 1, "r", "f", np.zeros((50, 2), np.int32), counts), sparse="data")
+    assert len(sparse) < counts.nbytes / 25
+    np.testing.assert_array_equal(decode_request(sparse).data, counts)
+
+
 def test_oversize_request_is_refused_before_it_is_sent():
     with pytest.raises(InputError, match="limit"):
         encode(m.AddTile("c", 1, "r", "f", (0, 0), np.zeros((limits.MESSAGE_BYTES, 1), np.uint8)))
@@ -86,6 +95,9 @@ def test_oversize_request_is_refused_before_it_is_sent():
         (frame({"type": "Ping", "ref": 1}, b"x"), "1 bytes follow"),
         (frame({"type": "AddTile", "arrays": [["image", "object", [1]]]}), "object"),
         (frame({"type": "AddTile", "arrays": [["image", "uint8", [1 << 40, 1 << 40]]]}), "past the end"),
+        (frame({"type": "AddTile", "arrays": [["image", "uint8", [1 << 40], 0]]}), "larger than a message"),
+        (frame({"type": "AddTile", "arrays": [["image", "uint8", [3], 1]]}, bytes([9] * 30)), "run past its end"),
+        (frame({"type": "AddTile", "arrays": [["image", "uint8", [3], 2]]}, bytes(30)), "repeat an entry"),
     ],
 )
 def test_malformed_frames_name_their_cause(data, cause):

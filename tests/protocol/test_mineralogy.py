@@ -115,14 +115,19 @@ def test_fields_at_one_origin_are_separate_areas(particles):
     assert tables.summary["particles"] == 6 and "separate areas" in tables.notes[0]
 
 
-def test_audits_correct_a_biased_map_and_bound_it():
+def test_checks_move_a_maps_doubt_to_the_phases_that_it_hides():
     labels = np.where(np.arange(10_000).reshape(100, 100) < 8000, 1, 2)
-    audited = field(labels, audits=((1, 1, 1400), (1, 2, 200), (2, 2, 400)), audited_pixels=10_000)
-    modal = Tables([audited]).modal
-    assert by_name(modal, "map_pct")["Pyrite"] == 20 and by_name(modal, "area_pct")["Pyrite"] == pytest.approx(
-        30, abs=0.1
-    )
-    assert 28 < by_name(modal, "area_low_pct")["Pyrite"] < 29 and 31 < by_name(modal, "area_high_pct")["Pyrite"] < 32
+    labels[-1, :10] = 3
+    confidence = np.where(labels == 1, 230, 255).astype(np.uint8)
+    plain = Tables([field(labels, _confidence=confidence)])
+    assert by_name(plain.modal, "area_pct") == by_name(plain.modal, "map_pct")
+    # A tenth of the quartz is in doubt, and a tenth of its checked points turn out to be specks of pyrite.
+    checks = (1, 1, True, 900, 90.0), (1, 2, True, 100, 10.0), (2, 2, True, 200, 0.4)
+    checked = Tables([field(labels, _confidence=confidence, checks=checks)])
+    low, best, high = (by_name(checked.modal, f"area{end}_pct") for end in ("_low", "", "_high"))
+    assert 25 < best["Pyrite"] < 28 and low["Pyrite"] < 27.9 < high["Pyrite"] < 36
+    assert high["Unknown <b>"] - low["Unknown <b>"] < 1
+    assert plain.contacts["length_um"][0] == 200 and checked.contacts["length_um"][0] > 6000
 
 
 def test_a_grains_spectrum_is_summed_across_fields(particles):

@@ -53,6 +53,9 @@ EXAMPLES = [
     m.SetWeight("c1", 6, "block-7", 2, 2.5),
     m.DeleteRun("c1", 7, "block-7"),
     m.Suggest(6, "block-7", "A1", 50, 0.25, 0.5),
+    m.Suggest(6, "block-7", "A1", 1, timing=m.Timing(0.125, 2.5, 600.5), reserve=1),
+    m.Suggestions(6, np.eye(2, dtype=np.int32), dwell_s=np.array([0.5, 2], np.float32), reserve=1, solid_px=9.5),
+    m.AddPoints(*_FIELD, np.eye(2, dtype=np.int32), np.eye(2, dtype=np.uint8), dwell_s=np.array([0.5, 2], np.float32)),
     m.GetPhases(7, "block-7"),
     m.GetInputs(8, "block-7", "A1", 12, "AddTile"),
     m.ListRuns(9, "block-7"),
@@ -129,7 +132,11 @@ def plain(value):
 
 def as_json(message):
     defaults = optional_keys(type(message))
-    keys = {key: value for key, value in vars(message).items() if key not in defaults or value != defaults[key]}
+    keys = {
+        key: value
+        for key, value in vars(message).items()
+        if key not in defaults or isinstance(value, np.ndarray) or value != defaults[key]
+    }
     return json.loads(json.dumps({"type": type(message).__name__, **keys}, default=plain))
 
 

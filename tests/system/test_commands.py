@@ -45,11 +45,22 @@ def test_replay_twice_to_one_worker(stored, tmp_path, endpoint):
     assert [main(["replay", stored, "--endpoint", endpoint, "--out", str(tmp_path)]) for _ in range(2)] == [0, 0]
 
 
+@pytest.mark.parametrize("budget", ["--fraction=5%", "--beam-s=0.3"])
+def test_a_stored_file_gives_one_answer_for_one_seed(stored, tmp_path, budget):
+    files = []
+    for out in (tmp_path / "a", tmp_path / "b"):
+        assert main(["replay", stored, budget, "--out", str(out)]) == 0
+        files.append(((out / "classes.csv").read_bytes(), tifffile.imread(out / "labels.tif").tobytes()))
+    assert files[0] == files[1]
+
+
 def test_evaluate_gives_json_and_a_plot(stored, tmp_path, capsys):
-    assert main(["evaluate", stored, "--fractions", "0.01", "0.1", "--json", "--out", str(tmp_path)]) == 0
+    saving = "--seeds", "1", "--ratios", "3", "100"
+    assert main(["evaluate", stored, "--fractions", "0.01", "0.1", "--json", "--out", str(tmp_path), *saving]) == 0
     (evaluation,) = json.loads(capsys.readouterr().out)
     sparse, dense = (trial["scores"]["semwire"] for trial in evaluation["trials"]["grid"])
-    assert set(evaluation["trials"]) == {"adaptive", "grid", "random", "segments"} and evaluation["saving"] > 1
+    assert set(evaluation["trials"]) == {"adaptive", "grid", "random", "segments"} and evaluation["saving"] < 100
+    assert evaluation["scorecard"]["savings"]["pixels"] == 3
     assert dense["error"] < sparse["error"] and np.sum(dense["confusion"]) == SPECIMEN.labels.size
     assert (tmp_path / "scores.png").exists()
 

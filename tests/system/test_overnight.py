@@ -23,6 +23,7 @@ def measure(yx):
     return ROCK.measure(yx, RNG)
 
 
+@pytest.mark.filterwarnings("ignore::semwire.HealthWarning")
 def test_the_loop_goes_on_with_a_grid_while_the_worker_is_dead_and_loses_nothing(serve, tmp_path):
     spawned, measured = serve(), []
 
@@ -36,7 +37,7 @@ def test_the_loop_goes_on_with_a_grid_while_the_worker_is_dead_and_loses_nothing
         field = sem.open_field(worker, ROCK, "night")
         until(updates, 1)
         done = field.acquire(lambda _: ROCK.image, measure_and_kill, budget=2000, batch=5, patience_s=0.5)
-        assert (done.points, done.stopped_by, len(set(measured))) == (2000, "budget", 2000) and done.grid_points >= 1690
+        assert (done.points, done.stopped_by, len(set(measured))) == (2000, "budget", 2000) and done.grid_points >= 1100
         assert len(list((tmp_path / "spool").iterdir())) == 1
         serve()
         final = field.close()

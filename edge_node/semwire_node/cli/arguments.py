@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
 from semwire.client.link import DEFAULT_ENDPOINT
+from semwire.wire.messages import MAX_DWELL_S
 
 _SAMPLINGS = ("adaptive", "grid", "random", "segments")
 _DEFAULT = "default %(default)s"
@@ -84,6 +85,8 @@ def parser() -> ArgumentParser:
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
     replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
+    replay.add_argument("--beam-s", type=positive, help="plan dwells for this much beam time, in place of --fraction")
+    replay.add_argument("--dwell-s", type=positive, default=MAX_DWELL_S, help=f"of the file's pixels; {_DEFAULT}")
     replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help=_DEFAULT)
     replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
     replay.add_argument(
@@ -108,7 +111,14 @@ def parser() -> ArgumentParser:
     evaluate.add_argument("--fractions", type=fraction, nargs="+", default=[0.001, 0.01, 0.028, 0.111], help=_DEFAULT)
     evaluate.add_argument("--sampling", choices=_SAMPLINGS, nargs="+", default=_SAMPLINGS, help="default: all")
     evaluate.add_argument("--out", type=Path, default=Path("out/evaluate"), metavar="DIR", help=_DEFAULT)
+    evaluate.add_argument("--seeds", type=natural, default=5, help=f"of the saving, or 0 for none; {_DEFAULT}")
+    evaluate.add_argument("--ratios", type=positive, nargs="+", help="of beam times to try; default 1 2 3 5 10 20 30")
+    evaluate.add_argument("--spectra", type=Path, metavar="NPZ", help="measured spectra for maps that have only labels")
     _model(evaluate)
+
+    acquire = command("acquire", "run a whole block on an instrument, or go on with one")
+    acquire.add_argument("file", type=Path, metavar="BLOCK.toml")
+    _worker(acquire, stored=True)
 
     info = command("info", "describe a map, spectrum or image file")
     info.add_argument("file", type=Path, metavar="FILE")

@@ -75,6 +75,6 @@ def _acquire(field: semwire.Field, specimen: Specimen, in_real_time: bool, seed:
         return specimen.measure(yx, rng)
 
     field.acquire(
-        lambda field: sem.scan(field, specimen), measure, budget=_BUDGET, patience_s=0.2 if in_real_time else 60
+        lambda field: sem.scan(field, specimen), measure, budget=_BUDGET, patience_s=0.0 if in_real_time else None
     )
     return field.close()

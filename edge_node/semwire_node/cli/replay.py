@@ -12,7 +12,7 @@ from semwire.errors import InputError
 from semwire_node.cli.connection import reach_worker
 from semwire_node.cli.replay_fields import picture_model, replay_fields
 from semwire_node.cli.replay_strip import replay_strip
-from semwire_node.cli.streaming import stream, summary
+from semwire_node.cli.streaming import Sampling, stream, summary
 from semwire_node.instruments import sem
 from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import camera_pictures
@@ -69,7 +69,8 @@ def _replay_map(args: Namespace) -> None:
     args.library = None if args.endpoint else args.library
     with _new_run(args, title) as (worker, name):
         sem.start_run(worker, specimen, name, sent_library)
-        result = stream(worker, name, specimen, args.sampling, args.fraction, args.seed, args.endpoint and args.stages)
+        sampling = Sampling(args.sampling, args.fraction, args.seed, args.beam_s, args.dwell_s)
+        result = stream(worker, name, specimen, sampling, args.endpoint and args.stages)
         if args.report:
             write_report(worker.run(name), args.out, progress=True, notes=specimen.notes)
     write_result(args.out, specimen, result)

@@ -1,6 +1,6 @@
 """What `demo` and `replay` share: play a specimen to a worker and follow it as a subscriber."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -8,37 +8,51 @@ import numpy as np
 from tqdm import tqdm
 
 import semwire
+from semwire.errors import InputError
+from semwire.wire.messages import MAX_DWELL_S
 from semwire_node.arrays import slices
 from semwire_node.instruments import sem
+from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.specimen import Specimen
 
 Stages = list[dict[str, str]] | None
 """To ask of a running worker."""
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
+# A file waits for the worker. Its empty spectra are places that were never mapped, and no reason to stop.
+_AS_A_FILE: dict[str, Any] = {"patience_s": None, "dead_points": None}
 _PART_SIDE = 2048
 
 
-def stream(
-    worker: semwire.Worker,
-    run: str,
-    specimen: Specimen,
-    sampling: str,
-    fraction: float,
-    seed: int,
-    stages: Stages = None,
-) -> semwire.Result:
+@dataclass(frozen=True)
+class Sampling:
+    pattern: str
+    fraction: float
+    seed: int
+    beam_s: float | None = None
+    """With it, dwells are planned and `fraction` is not used."""
+    dwell_s: float = MAX_DWELL_S
+    """What a pixel's counts took."""
+
+
+def stream(worker: semwire.Worker, run: str, specimen: Specimen, sampling: Sampling, stages: Stages) -> semwire.Result:
     """The closed map, as a subscriber holds it. A specimen too large for one field goes as several."""
+    if sampling.beam_s and (sampling.pattern != "adaptive" or specimen.positions is not None):
+        raise InputError("bad_value", "--beam-s plans its own points, so it needs adaptive sampling of a full map")
     height, width = specimen.shape
     if specimen.positions is not None or height * width <= 2 * _PART_SIDE**2:
-        return _stream_field(worker, run, specimen, (0, 0), sampling, fraction, seed, stages)
+        return _stream_field(worker, run, specimen, (0, 0), sampling, stages)
     planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
     whole: dict[str, Any] = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
     points = 0
+    dwell_s = 0.0
     health = list[semwire.Concern]()
     classes = dict[int, semwire.Phase]()
     for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
         part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
-        result = _stream_field(worker, run, part, (top, left), sampling, fraction, seed + top + left, stages)
+        beam_s = sampling.beam_s and sampling.beam_s * part.shape[0] * part.shape[1] / (height * width)
+        own = replace(sampling, seed=sampling.seed + top + left, beam_s=beam_s)
+        result = _stream_field(worker, run, part, (top, left), own, stages)
+        dwell_s += result.dwell_s
         for name, plane in whole.items():
             plane[top : top + _PART_SIDE, left : left + _PART_SIDE] = getattr(result, name)
         if result.regions is not None:
@@ -54,6 +68,7 @@ def stream(
         **whole,
         classes=classes,
         points=points,
+        dwell_s=dwell_s,
         health=tuple(health),
         origin=(0, 0),
         estimate=None,
@@ -63,40 +78,47 @@ def stream(
 
 
 def _stream_field(
-    worker: semwire.Worker,
-    run: str,
-    specimen: Specimen,
-    origin: tuple[int, int],
-    sampling: str,
-    fraction: float,
-    seed: int,
-    stages: Stages,
+    worker: semwire.Worker, run: str, specimen: Specimen, origin: tuple[int, int], sampling: Sampling, stages: Stages
 ) -> semwire.Result:
-    rng = np.random.default_rng(seed)
-    points = max(1, round(fraction * specimen.shape[0] * specimen.shape[1]))
-    points = points if specimen.positions is None else len(specimen.positions)
     field = sem.start_run(worker, specimen, run).open_field(specimen.name, specimen.shape, origin)
-    with (
-        worker.subscribe(run=run, field=field.name) as updates,
-        tqdm(total=points, unit=" points", disable=None, leave=False) as progress,
-    ):
+    with worker.subscribe(run=run, field=field.name) as updates:
+        sem.scan(field, specimen)
+        if sampling.beam_s:
+            _plan_dwells(field, specimen, sampling, sampling.beam_s)
+        else:
+            _measure_points(field, specimen, sampling)
+        field.close(_TIMEOUT_S)
+        revision = (field.refine(stages, _TIMEOUT_S) if stages else field.result(_TIMEOUT_S)).revision
+        return next(each for each in updates if isinstance(each, semwire.Result) and each.revision >= revision)
+
+
+def _plan_dwells(field: semwire.Field, specimen: Specimen, sampling: Sampling, beam_s: float) -> None:
+    with tqdm(total=beam_s, bar_format="{l_bar}{bar}| {n:.1f} of {total:g} s", disable=None, leave=False) as progress:
+        field.acquire(
+            None,
+            Dwelling(specimen, sampling.seed, sampling.dwell_s),
+            beam_s=beam_s,
+            max_dwell_s=sampling.dwell_s,
+            progress=lambda done: progress.update(done.beam_s - progress.n),
+            **_AS_A_FILE,
+        )
+
+
+def _measure_points(field: semwire.Field, specimen: Specimen, sampling: Sampling) -> None:
+    rng = np.random.default_rng(sampling.seed)
+    points = max(1, round(sampling.fraction * specimen.shape[0] * specimen.shape[1]))
+    points = points if specimen.positions is None else len(specimen.positions)
+    with tqdm(total=points, unit=" points", disable=None, leave=False) as progress:
 
         def measure(yx: np.ndarray) -> np.ndarray:
             progress.update(len(yx))
             return specimen.measure(yx, rng)
 
-        sem.scan(field, specimen)
-        if sampling == "adaptive" and specimen.positions is None:
-            # A file can wait for the worker, where a beam would rather go on with a grid.
-            # Its empty spectra are places that were never mapped, and no reason to stop.
-            batch = max(50, points // 100)
-            field.acquire(None, measure, budget=points, batch=batch, patience_s=_PATIENCE_S, dead_points=None)
+        if sampling.pattern == "adaptive" and specimen.positions is None:
+            field.acquire(None, measure, budget=points, **_AS_A_FILE)
         else:
-            for yx in slices(specimen.fixed_points(sampling, fraction, rng), 500):
+            for yx in slices(specimen.fixed_points(sampling.pattern, sampling.fraction, rng), 500):
                 field.add_points(yx, measure(yx))
-        field.close(_PATIENCE_S)
-        revision = (field.refine(stages, _PATIENCE_S) if stages else field.result(_PATIENCE_S)).revision
-        return next(each for each in updates if isinstance(each, semwire.Result) and each.revision >= revision)
 
 
 def summary(specimen: Specimen, result: semwire.Result) -> str:
@@ -105,6 +127,7 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
         f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
         f"({result.measured.mean():.1%})"
     ]
+    lines[0] += f", with {result.dwell_s:.3g} s of dwell" if result.dwell_s else ""
     lines += [f"warning: {result.error}"] if result.error else []
     if not result.registration.is_identity:
         lines.append(f"the points lie {_off_the_image(result)}; the map is corrected")

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from semwire_node.evaluation.map_scores import Evaluation
+from semwire_node.evaluation.saving import Saving, as_words
+from semwire_node.evaluation.scorecard import Scorecard
 from semwire_node.evaluation.scores import Scores
 from semwire_node.evaluation.trials import OURS
 from semwire_node.reports.pictures import plain_text
@@ -17,11 +19,14 @@ _CURVES = {"segments": "one point per BSE segment"}
 
 @plain_text
 def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
-    figure = Figure((16, 4.6 * len(evaluations)), dpi=100, layout="constrained")
+    columns = 3 + any(evaluation.saving for evaluation in evaluations)
+    figure = Figure((5.3 * columns, 4.6 * len(evaluations)), dpi=100, layout="constrained")
     for row, evaluation in zip(figure.subfigures(len(evaluations), squeeze=False)[:, 0], evaluations, strict=True):
         simulated = [note for note in evaluation.notes if "simulated" in note]
         row.suptitle("; ".join([f"{evaluation.specimen}, model {evaluation.model}", *simulated]))
-        errors, means, matrix = row.subplots(1, 3)
+        errors, means, matrix, *rest = row.subplots(1, columns)
+        if evaluation.saving:
+            _draw_saving(rest[0], evaluation.saving)
         for sampling, trials in evaluation.trials.items():
             percent = [100 * trial.fraction for trial in trials]
             for method in trials[0].scores:
@@ -30,11 +35,6 @@ def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
                 style = "o-" if method == OURS else ":"
                 errors.plot(percent, [100 * each.error for each in scores], style, markersize=4, label=label)
                 means.plot(percent, [each.macro()["f1"] for each in scores], style, markersize=4, label=label)
-        if evaluation.dot_mapping:
-            saving = f"saving {evaluation.saving:.1f}x" if evaluation.saving else "no saving"
-            errors.axhline(
-                100 * evaluation.dot_mapping.error, color="black", lw=1, label=f"dot mapping at 11.1%: {saving}"
-            )
         for axes, label in ((errors, "pixel error, %"), (means, "F1, mean over classes")):
             axes.set(xscale="log", xlabel="points, % of pixels", ylabel=label, ylim=0)
             axes.xaxis.set_major_formatter("{x:g}")
@@ -45,6 +45,21 @@ def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
         _draw_confusion(matrix, middle.scores[OURS])
         matrix.set_title(f"% of each class, at {middle.fraction:.1%} {sampling} points", fontsize=10)
     figure.savefig(path)
+
+
+def _draw_saving(axes: Axes, saving: Saving) -> None:
+    goals = Scorecard.median_of(saving.dot_mapping)
+    medians = np.array([Scorecard.median_of(cards) for cards in saving.adaptive.values()])
+    for name, goal, values in zip(Scorecard._fields, goals, medians.T, strict=True):
+        label = f"{name.replace('_', ' ')}: {as_words(saving.on([name]))}"
+        axes.plot(list(saving.adaptive), values / max(goal, 1e-3), "o-", markersize=4, label=label)
+    axes.axhline(1, color="black", lw=1)
+    axes.set(xscale="log", xlabel="dot mapping's beam time over ours", ylabel="our error over dot mapping's", ylim=0)
+    axes.set_xticks(list(saving.adaptive), [f"{ratio:g}" for ratio in saving.adaptive])
+    axes.minorticks_off()
+    axes.set_title(f"saving on all six: {as_words(saving.on())}", fontsize=10)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize=8)
 
 
 def _draw_confusion(axes: Axes, scores: Scores) -> None:

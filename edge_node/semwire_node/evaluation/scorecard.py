@@ -8,7 +8,7 @@ from skimage.measure import label
 
 _FEWEST_PIXELS = 50
 _RARE_SHARE = 0.0005
-_SMALL_PX = (4, 36)
+SMALL_PX = (4, 36)
 _SIZED_SHARE = 0.005
 _LEEWAY = 0.1
 _LEEWAY_POINTS = 0.002
@@ -61,7 +61,7 @@ class Reference:
         hits = np.bincount(labels[is_right], minlength=self._classes)
         called = np.bincount(labels[self._is_scored], minlength=self._classes)
         is_counted = sizes >= min(max(_FEWEST_PIXELS, _RARE_SHARE * total), sizes.max())
-        is_small = (self._areas >= _SMALL_PX[0]) & (self._areas <= _SMALL_PX[1])
+        is_small = (self._areas >= SMALL_PX[0]) & (self._areas <= SMALL_PX[1])
         is_small[0] = False
         is_lost = np.bincount(self._grains.ravel(), is_right.ravel())[is_small] < self._areas[is_small] / 2
         is_sized = sizes >= _SIZED_SHARE * total

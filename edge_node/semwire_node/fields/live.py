@@ -215,7 +215,7 @@ class LiveField:
         )
 
     def _has_gains_for(self, query: Suggest, gain_map: GainMap) -> bool:
-        """They may lag by two batches, or by a twelfth of the points; or by more, if the client would rather not wait."""
+        """They may lag by two batches, or a twelfth of the points; or by more, if the client would rather not wait."""
         if not gain_map.sees_image_and_mask or gain_map.weights_seen != self._scope.classes.priorities().weights:
             return False
         if query.wait:

@@ -82,7 +82,7 @@ class FieldRecord:
     image_channels: int = 0
     measured_bytes: int = 0
     """What the points' data take in memory."""
-    audit: AuditFacts = AuditFacts()
+    audit: AuditFacts = field(default_factory=AuditFacts)
     stages: tuple[dict[str, Any], ...] = ()
     repeats: dict[str, str] = field(default_factory=dict)
     """The identities of the other fields that the stages name."""

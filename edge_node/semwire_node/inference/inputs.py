@@ -110,7 +110,9 @@ class FieldInputs:
             has_counts = np.asarray(data[:, self.screening.first_channel :].any(axis=1))
             if not has_counts.all():
                 self._skip(yx, has_counts)
-                return self.add_points(yx[has_counts], data[has_counts], None if dwell_s is None else dwell_s[has_counts])
+                return self.add_points(
+                    yx[has_counts], data[has_counts], None if dwell_s is None else dwell_s[has_counts]
+                )
         self._yx = grown(self._yx, self._points + len(yx))
         self.times = grown(self.times, len(self._yx))
         points, self._points = _number(yx, self.point_at, self._yx, self._points, self.times, self.measurements)

@@ -26,6 +26,8 @@ class Appraisal(NamedTuple):
     """By how many standard deviations each lies off its class."""
     contrasts: np.ndarray
     """By two classes: the Bhattacharyya distance of their spectra, per count. The last row and column are for -1."""
+    rivals: np.ndarray
+    """By two classes: how often a pixel with the first one's grey is of the second."""
     lacking: np.ndarray
     """By class, the share of the counts for a name that it still needs."""
 

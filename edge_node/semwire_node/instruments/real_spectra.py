@@ -27,7 +27,9 @@ def with_real_spectra(specimen: Specimen, path: Path) -> Specimen:
     """
     with np.load(path) as archive:
         if missing := {"spectra", "channels", "beam_kv", "labels", "classes"} - set(archive):
-            raise InputError("bad_file", f"{path} is no file of measured spectra: it lacks {', '.join(sorted(missing))}")
+            raise InputError(
+                "bad_file", f"{path} is no file of measured spectra: it lacks {', '.join(sorted(missing))}"
+            )
         arrays = dict(archive)
     assert specimen.labels is not None and specimen.sources is not None
     axis = energy_axis(arrays["channels"])

@@ -11,6 +11,7 @@ from scipy.optimize import nnls
 
 _TRUSTED = 2000.0
 _PRIOR_COUNTS = 0.2
+_TELLING_COUNTS = 400.0
 _PLACES = np.arange(-6, 15) / 8
 SAME = 0.012
 """Spectra within this many nats a count are one material. Albite and oligoclase lie about 0.03 apart."""
@@ -90,7 +91,7 @@ def places_along(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> t
     return (counts @ contrast / totals - first @ contrast) / span, 1 / (totals * span)
 
 
-def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray, weights: np.ndarray | float = 1) -> float:
+def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> float:
     """How many of these spectra lie halfway between two sets of shares, against how many lie at the thinner end.
 
     Counting noise is taken out first, for it would fill any gap.
@@ -98,6 +99,9 @@ def density_between(counts: np.ndarray, first: np.ndarray, second: np.ndarray, w
     places, variances = places_along(counts, first, second)
     variances += (_PLACES[1] - _PLACES[0]) ** 2 / 3
     likelihoods = np.exp(-((places[:, None] - _PLACES) ** 2) / (2 * variances[:, None])) + 1e-6
+    # Weak spectra fit anywhere, and many of them would hold the density flat.
+    strengths = np.minimum(counts.sum(axis=1) / _TELLING_COUNTS, 1) ** 2
+    weights = weights * strengths * strengths.sum() / (weights @ strengths + 1e-9)
     density = np.ones(len(_PLACES))
     for _ in range(15):
         density *= (weights / (likelihoods @ density)) @ likelihoods

@@ -232,7 +232,7 @@ class _Folding:
 
     def _grades_into(self, index: int, other: int, apart: float) -> bool:
         if apart < _GRADED:
-            return self._density_between(index, other) > _GAP
+            return self._density_between(index, other) > (_NO_DIP if self._layout.is_crowded else _GAP)
         if apart > _WIDELY_GRADED:
             return False
         # Further apart, two minerals may be linked by their blends. Those lie only between them, where one material
@@ -248,12 +248,15 @@ class _Folding:
     def _density_between(self, index: int, other: int) -> float:
         if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:
             return 0.0
-        return density_between(*self._both(index, other))
+        # Adaptive points crowd at edges and fill a gap with blends. By area, a scarce phase drowns in a common one.
+        counts, first, second, weights = self._both(index, other)
+        return min(density_between(counts, first, second, each) for each in (weights, np.ones(len(weights))))
 
     def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The sampled counts of two phases, the other's shares, this one's, and each row's weight by its area."""
         owners = self.folded.owners[self._layout.sample_clusters]
         rows = (owners == index) | (owners == other)
         areas = self._layout.sample_areas[rows]
+        counts = self._layout.sample[rows]
         ends = shares(self.phases.sums[[other, index]])
-        return self._layout.sample[rows], ends[0], ends[1], areas / areas.mean()
+        return counts, ends[0], ends[1], areas / areas.mean()

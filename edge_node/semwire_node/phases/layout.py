@@ -9,6 +9,8 @@ from semwire_node.phases.pooling import Pools, evenly
 _NEIGHBOURS = 4
 _REGION_POINTS = 6
 _MOST_POINTS = 1500
+# Among random points, the areas that they stand for vary about half as much.
+_CROWDED = 5.0
 
 
 class Layout(NamedTuple):
@@ -19,6 +21,12 @@ class Layout(NamedTuple):
     """The counts of an even sample of the pools."""
     sample_clusters: np.ndarray
     sample_areas: np.ndarray
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the points gather in some places, as adaptive ones do at edges. Their blends fill part of any gap."""
+        low, high = np.quantile(self.pools.points.areas, [0.1, 0.9])
+        return bool(high > _CROWDED * low)
 
     def contacts(self) -> np.ndarray:
         """(clusters, clusters): how often a point of one has a neighbour of the other.

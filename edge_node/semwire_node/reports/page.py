@@ -159,11 +159,10 @@ def render(
     keys = tables.modal["phase"].tolist()
     colors = [tables.classes[key].color for key in keys]
     by_id = {entry.phase.id: entry for entry in phases}
-    basis = (
-        f"Shares are the map's, corrected by {summary['audit_points']:,} uniform audit points, with 95% intervals."
-        if summary["audit_points"]
-        else "There are no audit points, so shares are the map's, and the range is the area that the map itself doubts."
-    )
+    basis = "Shares are the map's, with 95% intervals."
+    if summary["checked_points"]:
+        checked = f"{summary['checked_points']:,} points"
+        basis = f"Shares are from the map's probabilities, checked at {checked}, with 95% intervals."
     grades = ", ".join(
         f"{name.removesuffix('_pct').replace('_', ' ')} from {least:.0%}" for name, least in GRADES.items()
     )

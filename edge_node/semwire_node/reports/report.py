@@ -18,7 +18,7 @@ from semwire_node.reports.emsa import write_emsa
 from semwire_node.reports.sheets import XLSX_ROWS, write_csv, write_xlsx
 from semwire_node.reports.stitching import Stitched
 
-_TABLES = ("modal", "sizes", "size_distribution", "liberation", "association", "grains", "particles")
+_TABLES = ("modal", "sizes", "size_distribution", "liberation", "association", "contacts", "grains", "particles")
 
 
 def write_report(

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv
 
 from semwire.maps.audit_order import audit_order
+from semwire.maps.inside import surrounding_labels
 from semwire.maps.mirror import BlockMap
 from semwire.wire.messages import Check, Estimate, OpenField
 from semwire_node.inference.footing import Footing
@@ -26,8 +26,11 @@ _CHECKED_POINTS = 4000
 _GLIMPSE_PIXELS = 40_000
 # A point counts as an audit with this share of the dwell that audits have.
 FULL_DWELL = 0.9
-# As a share: what leaving one point out does to the map's error, beyond what its confidence shows.
-_BIAS = 0.08
+# The logarithm of a map's true error over the one that it expects, on the training maps and simulated rock, is about
+# a Student's t with this centre, scale and freedom. Leaving a point out moves it by about the bias.
+_CENTRE, _SCALE, _FREEDOM = -0.1, 0.5, 4
+_BIAS = 0.06
+_LOG_RATIOS = np.linspace(-5, 6, 551)
 
 
 @dataclass(frozen=True)
@@ -60,36 +63,47 @@ class Auditor:
         graph = segmenter.graph
         if len(graph.yx) < _FEWEST:
             return AuditFacts()
-        checks: tuple[Check, ...] = ()
-        if is_final and self._inputs.screening:
-            everyone = np.argsort(graph.yx @ (graph.shape[1], 1)).astype(np.int32)
-            everyone = everyone[self._shown.labels[tuple(graph.yx[everyone].T)] >= 0]
-            checks = _as_checks(self._held_out(segmenter, evenly(everyone, _CHECKED_POINTS)))
+        checks = self._checks(segmenter) if is_final and segmenter.witness else ()
         nodes = self._audits(footing, len(graph.yx))
         if len(nodes) < _FEWEST:
             return AuditFacts(checks=checks)
-        held_out = self._held_out(segmenter, nodes)
-        said, doubts, own = held_out
+        said, doubts, own = self._held_out(segmenter, nodes)
         is_wrong = said != own if shown_as is None else shown_as[said] != shown_as[own]
         pixels, expected = self._expected_error()
-        pairs = tuple((first, second, int(count)) for first, second, count, _ in _as_checks(held_out))
+        pairs = tuple((*pair, count) for pair, count in Counter(zip(said.tolist(), own.tolist(), strict=True)).items())
         return AuditFacts(_estimate(is_wrong, doubts + 0.002, expected), pairs, pixels, checks)
+
+    def _checks(self, segmenter: Segmenter) -> tuple[Check, ...]:
+        """Any point shows how the map errs where it has that much doubt, whether or not it is an audit."""
+        graph = segmenter.graph
+        labels = self._shown.labels[: graph.shape[0], : graph.shape[1]]
+        nodes = np.argsort(graph.yx @ (graph.shape[1], 1)).astype(np.int32)
+        nodes = evenly(nodes[labels[tuple(graph.yx[nodes].T)] >= 0], _CHECKED_POINTS)
+        if not len(nodes):
+            return ()
+        said, doubts, _ = self._held_out(segmenter, nodes)
+        at = tuple(graph.yx[nodes].T)
+        kinds, which = np.unique(
+            [said, labels[at], surrounding_labels(labels)[at] == said], axis=1, return_inverse=True
+        )
+        columns = *kinds[:2], kinds[2] > 0, np.bincount(which.ravel()), np.bincount(which.ravel(), doubts)
+        return tuple(check for check in zip(*(each.tolist() for each in columns), strict=True) if check[0] >= 0)
 
     def _audits(self, footing: Footing, nodes: int) -> np.ndarray:
         """The nodes at the start of the order, for as long as it was followed. A few may have been skipped."""
         inputs = self._inputs
         density = len(inputs.yx) / inputs.scanned.size
         if inputs.mask is not None:
-            density = len(inputs.yx) / max(np.count_nonzero(inputs.mask), 1)
+            density = len(inputs.yx) / max(int(inputs.mask.sum()), 1)
         beam = np.stack(np.divmod(self.order, inputs.shape[1]), axis=1)
         yx = footing.registration.place(beam, inputs.measurements)
         is_inside = ((yx >= 0) & (yx < inputs.shape)).all(axis=1)
-        beam = tuple(beam[is_inside].T)
+        aimed = tuple(beam[is_inside].T)
         at = tuple(yx[is_inside].T)
         is_wanted = self._shown.labels[at] >= 0
         if inputs.mask is not None:
-            is_wanted &= inputs.mask[at] & inputs.mask[beam]
-        points = inputs.point_at[beam][is_wanted][:MOST_AUDITS]
+            is_wanted &= inputs.mask[at] & inputs.mask[aimed]
+        points = inputs.point_at[aimed][is_wanted][:MOST_AUDITS]
         is_done = (points >= 0) & (points < (nodes if footing.nodes is None else len(footing.nodes)))
         if inputs.has_dwells and is_done.any():
             dwells_s = inputs.dwells_s[points]
@@ -103,10 +117,11 @@ class Auditor:
     def _held_out(self, segmenter: Segmenter, nodes: np.ndarray) -> HeldOut:
         if witness := segmenter.witness:
             return witness.held_out(nodes)
-        # Such a model cannot forget a point, so the pixel halfway to the next one stands in. That errs high.
+        # Such a model cannot forget a point, so the pixel halfway to a neighbour stands in. That errs high.
         graph = segmenter.graph
         yx = graph.yx[nodes]
-        beside = graph.yx[graph.nearest.points[yx @ (graph.shape[1], 1), 1]]
+        starts, others = graph.point_neighbours(nodes.astype(np.int32))
+        beside = graph.yx[np.where(np.diff(starts) > 0, np.append(others, 0)[starts[:-1]], nodes)]
         there = tuple(((yx + beside) // 2).T)
         shown = self._shown
         return HeldOut(shown.labels[there], doubt_of(shown.confidence[there]), shown.labels[tuple(yx.T)])
@@ -123,23 +138,15 @@ class Auditor:
         return round(is_counted.mean() * height * width), float(doubt_of(confidence.mean() if len(confidence) else 0))
 
 
-def _as_checks(held_out: HeldOut) -> tuple[Check, ...]:
-    counts = Counter[tuple[int, int]]()
-    doubts = Counter[tuple[int, int]]()
-    for said, doubt, own in zip(*(column.tolist() for column in held_out), strict=True):
-        if said >= 0 and own >= 0:
-            counts[said, own] += 1
-            doubts[said, own] += doubt
-    return tuple((*pair, float(count), float(doubts[pair])) for pair, count in counts.items())
-
-
 def _estimate(is_wrong: np.ndarray, doubts: np.ndarray, expected_error: float) -> Estimate:
-    # Jeffreys' 95% interval for the share of audits that failed.
-    low, middle, high = betaincinv(is_wrong.sum() + 0.5, (~is_wrong).sum() + 0.5, [0.025, 0.5, 0.975])
-    # It narrows as far as confidence foretold which would fail.
-    residuals = is_wrong - doubts * is_wrong.mean() / doubts.mean()
-    few = 2 / len(is_wrong)
-    unforeseen = (np.mean(residuals**2) + few) / (is_wrong.var() + few)
-    below, above = np.hypot(np.log([middle / low, high / middle]) * unforeseen**0.5, 2 * _BIAS)
-    error, low, high = np.minimum(middle * np.exp([0, -below, above]) * expected_error / doubts.mean(), 1).tolist()
+    """The posterior of the error. With few audits it stays near what the map expects."""
+    wrong = is_wrong.sum()
+    # Failures scatter less than a Poisson count as far as the doubts foretold which they would be.
+    residuals = is_wrong - doubts * wrong / doubts.sum()
+    scatter = (residuals @ residuals + 2) / (wrong + 2) + _BIAS**2 * wrong
+    nats = (wrong * _LOG_RATIOS - np.exp(_LOG_RATIOS) * doubts.sum()) / scatter
+    nats -= (_FREEDOM + 1) / 2 * np.log1p(((_LOG_RATIOS - _CENTRE) / _SCALE) ** 2 / _FREEDOM)
+    chances = np.exp(nats - nats.max())
+    ratios = np.exp(np.interp([0.5, 0.025, 0.975], (np.cumsum(chances) - chances / 2) / chances.sum(), _LOG_RATIOS))
+    error, low, high = np.minimum(ratios * expected_error, 1).tolist()
     return Estimate(error, low, high, len(is_wrong))

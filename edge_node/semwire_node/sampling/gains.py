@@ -34,9 +34,9 @@ _SLICE_BLOCKS = 128
 _GLIMPSE_PIXELS = 6000
 # In pixels put right: the worth of a small grain far brighter than the rest, and of a pixel² with no point.
 _BRIGHT_GRAIN = 12.0
-_EXPLORE = 0.0008
+_EXPLORE = 0.003
 _PLAINLY_BRIGHT = 0.3
-_RARITY_POWER = 0.15
+_RARITY_POWER = 0.25
 # A gap is filled before it is this share of a void, which would be left unlabelled.
 _NEARLY_VOID = 0.7
 _VOID_GAIN = 10.0
@@ -73,7 +73,6 @@ class GainMap:
         self.nodes_seen = 0
         self.solid_share = 1.0
         self.usual_dwell_s = 1.0
-        self.least_radius_px = 3.0
         self.weights_seen: Mapping[int, float] = {}
         self.expected_error = 1.0
         """The map's own estimate, from its confidence."""
@@ -106,7 +105,9 @@ class GainMap:
     def sees_image_and_mask(self) -> bool:
         return self._seen == (len(self._inputs.windows), self._inputs.masks)
 
-    def update(self, segmenter: Segmenter, changed: np.ndarray, gaps: Gaps, priorities: Priorities, visits: int) -> Work:
+    def update(
+        self, segmenter: Segmenter, changed: np.ndarray, gaps: Gaps, priorities: Priorities, visits: int
+    ) -> Work:
         """Catch up with a map that reflects this many `visits`, and whose `changed` blocks are new."""
         graph = segmenter.graph
         footing = segmenter.footing
@@ -167,7 +168,9 @@ class GainMap:
         witness = segmenter.witness
         appraisal = (yield from witness.appraise(classes)) if witness else None
         sources = segmenter.footing.sources_of(np.arange(len(segmenter.graph.yx)))
-        return DwellRule(timing, appraisal, self._inputs.dwells_s[sources], round(self.allowed_pixels * self.solid_share))
+        return DwellRule(
+            timing, appraisal, self._inputs.dwells_s[sources], round(self.allowed_pixels * self.solid_share)
+        )
 
     def _renew(self, blocks: np.ndarray, rule: DwellRule | None, graph: JointGraph) -> None:
         cells, pixels = pick_candidates(blocks, self.planes, self._bright)

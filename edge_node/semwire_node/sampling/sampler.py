@@ -66,7 +66,9 @@ class Sampler:
         reserve = Visits(*(column[query.count : wanted] for column in ranked))
         taken = int(np.isin(audits.beam, chosen.beam).sum())
         self._audits_owed = float(owed[min(query.count - taken, len(owed) - 1)] - taken) % 1
-        chosen = chosen.join(self._at_random(query.count - len(chosen.beam), np.append(busy, chosen.beam), query.timing))
+        chosen = chosen.join(
+            self._at_random(query.count - len(chosen.beam), np.append(busy, chosen.beam), query.timing)
+        )
         self._outstanding |= dict.fromkeys(chosen.beam.tolist(), now_s + query.expire_s)
         return chosen, reserve
 
@@ -102,7 +104,7 @@ class Sampler:
         aim = gain_map.aim
         taken = aim.pixels(busy).astype(np.int32)
         points = gain_map.nodes_seen + len(taken) + count + 1
-        radius_px = float(np.clip((gain_map.allowed_pixels / points) ** 0.5, gain_map.least_radius_px, 400))
+        radius_px = float(np.clip((gain_map.allowed_pixels / points) ** 0.5, 3, 400))
         # Only so many cells can be pushed down by the points of this batch and those outstanding.
         enough = int(200 + (count + len(taken)) * (2 + 3 * (radius_px / CELL) ** 2))
         first = _top(gain_map.first_looks, enough)
@@ -141,7 +143,7 @@ def _top(looks: Looks, count: int) -> Looks:
 
 
 def _audits_among(visits: Visits, query: Suggest) -> np.ndarray:
-    """How many audits go with the first 0, 1, 2, ... of these visits, for audits to get their share of the beam time."""
+    """How many audits go with the first 0, 1, 2, ... of these visits, to give audits their share of beam time."""
     costs = np.ones(max(len(visits.beam), query.count))
     if timing := query.timing:
         costs[: len(visits.beam)] = (visits.dwells_s + timing.settle_s) / (timing.max_dwell_s + timing.settle_s)

@@ -76,7 +76,7 @@ class ClassFreeNetwork(nn.Module):
         graph = episode.graph
         beliefs = episode.pooled if pooled and episode.pooled else episode.raw
         seen = graph.nearest.points, graph.yx, episode.planes, episode.spread, episode.table
-        evidence = Evidence(*gather(pixels, *seen, beliefs, pooled))
+        evidence = Evidence(*gather(pixels, *seen, beliefs, pooled, 0))
         needed, places = np.unique(np.vstack([pixels, evidence.ends]), return_inverse=True)
         patches, places_tensor = as_tensors(self, episode.planes.prepare(needed), places.ravel())
         features = self.image(patches).index_select(0, places_tensor).reshape(-1, len(pixels), FEATURES)

@@ -1,15 +1,20 @@
-"""The adaptive loop. It asks for the next batch before it measures this one, so the beam never waits."""
+"""The adaptive loop. It asks for the next batch before it measures this one, so the beam seldom waits."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from semwire.client.itinerary import NOWHERE, Batch, Itinerary, short_path_order
 from semwire.client.session import Session
 from semwire.errors import InputError
+from semwire.maps.adaptivity import not_adaptive
+from semwire.wire import limits
 from semwire.wire.messages import Concern, Estimate, Suggest, Suggestions
 
 DEAD_POINTS = 300
@@ -17,6 +22,19 @@ _STAYED_DEAD = (
     "the last {:,} spectra were empty, so the loop stopped. Check that the beam is on and the detector is in and "
     "counting, then call acquire again"
 )
+_BATCH = 50
+# Unless the user sets it, a batch of dwells takes about this long, and is at most this share of the points so far.
+_BATCH_S = 0.05
+_BATCH_SHARE = 0.25
+# The reserve lasts about this long, but is no more than this share of the points so far, or it would be blind.
+_RESERVE_S = 3.0
+_RESERVE_SHARE = 0.6
+_LEAST_RESERVE = 500
+_RESERVE_GROWTH = 1.15
+# Once the reserve is used up, the beam waits this long before it goes on with a grid.
+_LAST_WAIT_S = 2.0
+# While the worker looks at the image, the first audits are measured.
+_OPENING_AUDITS = 40
 
 
 @dataclass(frozen=True)
@@ -30,10 +48,13 @@ class StopRule:
     """Met when the upper end of the estimate's 95% interval is no more than this."""
     dead_points: int | None = DEAD_POINTS
     """Met when this many spectra in a row were empty."""
+    beam_s: Callable[[Suggestions | None], float] | None = None
+    """The beam time that may be spent, given the worker's latest answer."""
+    cancel: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
-        if self.budget is None and self.time_s is None and self.error is None:
-            raise InputError("bad_value", "the loop would never stop; give a budget, a time_s or a target_error")
+        if self.budget is None and self.time_s is None and self.error is None and self.beam_s is None:
+            raise InputError("bad_value", "the loop would never stop; give a budget, beam_s, time_s or target_error")
         if self.budget is not None and not (
             0 < self.budget <= 1 if isinstance(self.budget, float) else self.budget > 0
         ):
@@ -44,7 +65,7 @@ class StopRule:
             raise InputError("bad_value", f"dead_points is {self.dead_points}; give a count like 300, or None")
 
     def points(self, pixels: int) -> int:
-        return max(1, round(self.budget * pixels)) if isinstance(self.budget, float) else self.budget or pixels
+        return max(1, round(self.budget * pixels)) if isinstance(self.budget, float) else self.budget or 1 << 62
 
 
 @dataclass(frozen=True)
@@ -54,94 +75,240 @@ class Acquisition:
     """How many of them came from a plain grid because the worker was slow or away."""
     seconds: float
     stopped_by: str
-    """`budget`, `time`, `error`, `dead_detector`, or `exhausted` if no pixel was left."""
+    """`budget`, `time`, `error`, `dead_detector`, `cancelled`, or `exhausted` if no pixel was left."""
     estimate: Estimate | None
     health: tuple[Concern, ...] = ()
     """As the worker last reported it."""
+    beam_s: float = 0.0
+    """The dwells and the settling, if the loop chose the dwells."""
+    reserve_points: int = 0
+    """How many points came from the reserve because an answer was late."""
 
 
-def short_path(yx: np.ndarray) -> np.ndarray:
-    """The positions in an order of short beam travel: bands swept left and right in turn."""
-    if len(yx) < 3:
-        return yx
-    height, width = np.ptp(yx, axis=0) + 1
-    band = (yx[:, 0] - yx[:, 0].min()) // max(1.0, math.sqrt(3 * int(height) * int(width) / len(yx)))
-    return yx[np.lexsort((np.where(band % 2, -yx[:, 1], yx[:, 1]), band))]
+@dataclass(frozen=True)
+class Pace:
+    batch: int | None
+    patience_s: float | None
+    """None waits for the worker to finish with each batch."""
+    short_travel: bool
+
+    def __post_init__(self) -> None:
+        if self.batch is not None and self.batch < 1:
+            raise InputError("bad_value", f"batch is {self.batch}; it must be at least 1")
 
 
-def _finer_grids(shape: tuple[int, int]) -> Iterator[tuple[int, int]]:
-    """Every pixel once, in an order that is an even grid wherever it is cut off."""
-    bits = (max(shape) - 1).bit_length()
-    for start in range(0, 4**bits, 4096):
-        index = np.arange(start, min(start + 4096, 4**bits))
-        y = x = np.zeros_like(index)
-        for bit in range(bits):
-            low = index >> 2 * bit & 1
-            high = index >> 2 * bit + 1 & 1
-            y = y << 1 | low
-            x = x << 1 | low ^ high
-        yx = np.stack([y, x], axis=1)
-        yield from map(tuple, yx[(yx < shape).all(axis=1)].tolist())
+class Hooks(NamedTuple):
+    """These join a loop to its instrument and its field."""
+
+    measure: Callable[[Batch], ArrayLike]
+    send: Callable[[Batch, ArrayLike, bool], object]
+    """It is also told whether the batch came from a grid."""
+    new_query: Callable[[], Suggest]
+    progress: Callable[[Acquisition], object] | None = None
 
 
-def acquire(
-    session: Session,
-    query: Callable[[int], Suggest],
-    send: Callable[[np.ndarray, ArrayLike], object],
-    measure: Callable[[np.ndarray], ArrayLike],
-    free: np.ndarray,
-    stop: StopRule,
-    batch: int,
-    patience_s: float,
-    travel: bool,
-) -> Acquisition:
-    """`free` marks the pixels that may be measured; `send` clears those it is given."""
-    started = time.perf_counter()
-    budget = stop.points(free.size)
-    grid = _finer_grids((free.shape[0], free.shape[1]))
-    points = 0
-    grid_points = 0
-    estimate = None
-    health: tuple[Concern, ...] = ()
-    empty_points = 0
-    stopped_by = "budget"
-    session.ask_ahead(query(min(batch, budget)))
-    wait_s = max(patience_s, 1.0)  # the first answer has the whole image to look at
-    while points < budget:
-        if stop.time_s is not None and time.perf_counter() - started >= stop.time_s:
-            stopped_by = "time"
-            break
-        count = min(batch, budget - points)
-        answer: Suggestions | None = session.collect(wait_s)
-        wait_s = patience_s if answer else 0.0
-        if answer:
-            estimate = answer.estimate
-            health = answer.health
-            yx = answer.yx[free[answer.yx[:, 0], answer.yx[:, 1]]][:count]
-            if stop.error is not None and estimate and estimate.high <= stop.error:
-                stopped_by = "error"
-                break
-            if points + len(yx) < budget:
-                session.ask_ahead(query(min(batch, budget - points - len(yx))))
-        else:
-            fresh = (position for position in grid if free[position])
-            yx = np.array([position for _, position in zip(range(count), fresh, strict=False)], np.int32)
-        # The worker can tell holes and noise from counts. Without it, only spectra of all zeros are known to be empty.
-        dead_points = min(answer.dead_points, points) if answer else empty_points
-        if stop.dead_points is not None and dead_points >= stop.dead_points:
-            stopped_by = "dead_detector"
+class AdaptiveLoop:
+    def __init__(self, session: Session, itinerary: Itinerary, hooks: Hooks, stop: StopRule, pace: Pace, pixels: int):
+        self._session = session
+        self._itinerary = itinerary
+        self._hooks = hooks
+        self._stop = stop
+        self._pace = pace
+        self._budget = stop.points(pixels)
+        self._timing = hooks.new_query().timing
+        self._started_s = time.perf_counter()
+        self._done = Acquisition(0, 0, 0.0, "", None)
+        self._answer: Suggestions | None = None
+        self._planned = NOWHERE
+        self._asked: Suggest | None = None
+        self._asked_after = 0
+        self._points_at_reserve = 0
+        self._reserve_was = 0
+        self._is_answer_late = False
+        self._is_worker_away = False
+        self._empty_points = 0
+        self._unsent: tuple[Batch, ArrayLike, bool] | None = None
+        self._courier: ThreadPoolExecutor | None = None
+        self._errand: Future[None] | None = None
+
+    def run(self) -> Acquisition:
+        with ExitStack() as stack:
+            stack.enter_context(self._session.guard.reserved())
+            if self._pace.patience_s is not None:
+                stack.enter_context(self._session.never_waiting())
+            stack.callback(self._send)
+            if self._timing and self._pace.patience_s is not None:
+                # Short dwells come too fast for the beam to wait while they are packed and sent.
+                self._courier = stack.enter_context(ThreadPoolExecutor(1, "semwire", self._session.guard.join))
+            while not (reason := self._reason_to_stop() or self._step()):
+                if self._hooks.progress:
+                    self._hooks.progress(self._so_far(""))
+        return self._so_far(reason)
+
+    def _so_far(self, stopped_by: str) -> Acquisition:
+        done = self._done
+        health = self._answer.health if self._answer else ()
+        estimate = self._answer.estimate if self._answer else None
+        if stopped_by == "dead_detector":
             others = (concern for concern in health if concern.code != "empty_spectra")
-            health = (Concern("empty_spectra", _STAYED_DEAD.format(dead_points)), *others)
+            health = (Concern("empty_spectra", _STAYED_DEAD.format(self._dead_points)), *others)
             estimate = None
-            break
-        if len(yx):
-            yx = short_path(yx) if travel else yx
-            counts = measure(yx.copy())
-            send(yx, counts)
-            points += len(yx)
-            grid_points += 0 if answer else len(yx)
-            empty_points = 0 if np.any(counts) else empty_points + len(yx)
-        elif not answer or not len(answer.yx):
-            stopped_by = "exhausted"
-            break
-    return Acquisition(points, grid_points, time.perf_counter() - started, stopped_by, estimate, health)
+        health += not_adaptive(done.grid_points, done.points)
+        seconds = time.perf_counter() - self._started_s
+        return replace(done, seconds=seconds, stopped_by=stopped_by, estimate=estimate, health=health)
+
+    @property
+    def _dead_points(self) -> int:
+        """The worker can tell holes and noise from counts. Without it, only all zeros are known to be empty."""
+        if self._answer and not self._is_worker_away:
+            return min(self._answer.dead_points, self._done.points)
+        return self._empty_points
+
+    @property
+    def _beam_left_s(self) -> float:
+        return self._stop.beam_s(self._answer) - self._done.beam_s if self._stop.beam_s else np.inf
+
+    def _reason_to_stop(self) -> str | None:
+        stop = self._stop
+        estimate = self._answer.estimate if self._answer else None
+        if self._done.points >= self._budget:
+            return "budget"
+        if stop.cancel and stop.cancel():
+            return "cancelled"
+        if stop.time_s is not None and time.perf_counter() - self._started_s >= stop.time_s:
+            return "time"
+        if stop.error is not None and estimate and estimate.high <= stop.error:
+            return "error"
+        if stop.dead_points is not None and self._dead_points >= stop.dead_points:
+            return "dead_detector"
+        return None
+
+    def _step(self) -> str | None:
+        """Measure one batch, or return why there is none."""
+        count = self._batch_size()
+        batch, source = self._awaited_batch(count) if self._pace.patience_s is None else self._prompt_batch(count)
+        if not len(batch.yx):
+            return "exhausted"
+        if reason := self._reason_to_stop():
+            return reason
+        costs_s = np.cumsum(batch.dwell_s + self._timing.settle_s, dtype=float) if self._timing else np.zeros(count)
+        batch = batch.take(np.s_[: np.searchsorted(costs_s, self._beam_left_s, "right")])
+        if not (points := len(batch.yx)):
+            return "budget"
+        if self._pace.short_travel:
+            batch = batch.take(short_path_order(batch.yx))
+        done = self._done
+        self._done = replace(
+            done,
+            points=done.points + points,
+            beam_s=done.beam_s + float(costs_s[points - 1]),
+            grid_points=done.grid_points + points * (source == "grid"),
+            reserve_points=done.reserve_points + points * (source == "reserve"),
+        )
+        self._measure(batch, source)
+        return None
+
+    def _measure(self, batch: Batch, source: str) -> None:
+        # The worker has not suggested any other batch, and might do so before it has the counts.
+        self._asked_after = self._asked_after if self._is_asking else self._itinerary.batches + (source == "answer")
+        if self._courier:
+            self._errand = self._courier.submit(self._send_and_ask)
+        elif self._pace.patience_s is not None:
+            self._ask_ahead()
+        self._itinerary.note(batch)
+        counts = np.array(self._hooks.measure(batch))
+        try:
+            if self._errand:
+                self._errand.result()
+        finally:
+            self._unsent = batch, counts, source == "grid"
+        self._empty_points = 0 if counts[-1:].any() or counts.any() else self._empty_points + len(batch.yx)
+        if not self._courier:
+            self._send()
+
+    def _send(self) -> None:
+        unsent = self._unsent
+        self._unsent = None
+        if unsent:
+            self._hooks.send(*unsent)
+
+    def _send_and_ask(self) -> None:
+        self._send()
+        self._ask_ahead()
+
+    def _batch_size(self) -> int:
+        done = self._done
+        count = self._pace.batch or _BATCH
+        if not self._pace.batch and self._pace.patience_s is None:
+            count = max(count, int(_BATCH_SHARE * done.points))
+        elif not self._pace.batch and done.beam_s:
+            count = max(count, int(min(_BATCH_S / done.beam_s, _BATCH_SHARE) * done.points))
+        return min(count, self._budget - done.points, limits.SUGGESTIONS)
+
+    def _awaited_batch(self, count: int) -> tuple[Batch, str]:
+        """An answer may hold only pixels that this loop must not measure, such as those measured and found empty."""
+        while True:
+            query = replace(self._hooks.new_query(), count=count, wait=True)
+            self._answer = answer = self._session.ask(query, f"suggestions for {query.field}")
+            batch = self._itinerary.from_answer(answer, self._itinerary.batches)
+            if len(batch.yx) or not len(answer.yx):
+                return batch, "answer"
+
+    def _prompt_batch(self, count: int) -> tuple[Batch, str]:
+        patience_s = self._pace.patience_s or 0.0
+        if self._timing and not self._done.points and (audits := self._opening_audits(count)):
+            return audits, "audits"
+        while True:
+            if not self._is_asking and not len(self._planned.yx):
+                self._asked_after = self._itinerary.batches
+                self._send_and_ask()
+            has_answer = self._collect(0 if self._is_answer_late else patience_s)
+            self._is_answer_late = not has_answer
+            if not len(self._planned.yx):
+                if len((batch := self._itinerary.from_reserve(count)).yx):
+                    return batch, "reserve"
+                if not has_answer and not self._is_worker_away:
+                    self._send()
+                    has_answer = self._collect(_LAST_WAIT_S)
+            if len(self._planned.yx):
+                batch = self._planned.take(np.s_[:count])
+                self._planned = self._planned.take(np.s_[count:])
+                return batch, "answer"
+            if not has_answer:
+                self._is_worker_away = True
+                return self._itinerary.from_grid(count), "grid"
+            if self._answer and not len(self._answer.yx):
+                return NOWHERE, "answer"
+
+    def _opening_audits(self, count: int) -> Batch | None:
+        assert self._timing is not None
+        share_s = self._hooks.new_query().audit_share * min(self._beam_left_s, limits.MOST_DWELL_S)
+        audits = self._itinerary.audits(min(count, _OPENING_AUDITS, int(share_s / self._timing.max_dwell_s)))
+        return audits if len(audits.yx) else None
+
+    @property
+    def _is_asking(self) -> bool:
+        """A query of the user's own, made from a hook, takes the place of the loop's."""
+        return self._asked is not None and self._session.is_asking(self._asked.ref)
+
+    def _ask_ahead(self) -> None:
+        if self._is_asking or len(self._planned.yx) or self._done.points >= self._budget:
+            return
+        points = self._done.points
+        reserve = 0
+        if points > _RESERVE_GROWTH * self._points_at_reserve or 2 * self._itinerary.reserve_size <= self._reserve_was:
+            lasting = _RESERVE_S * points / (time.perf_counter() - self._started_s)
+            reserve = max(_LEAST_RESERVE, int(min(lasting, _RESERVE_SHARE * points)))
+            reserve = min(reserve, self._budget - points, limits.SUGGESTIONS)
+            self._points_at_reserve = points
+            self._reserve_was = reserve
+        self._asked = replace(self._hooks.new_query(), count=self._batch_size(), reserve=reserve)
+        self._session.ask_ahead(self._asked)
+
+    def _collect(self, wait_s: float) -> bool:
+        answer = self._session.collect(wait_s) if self._is_asking else None
+        if answer:
+            self._answer = answer
+            self._is_answer_late = self._is_worker_away = False
+            self._planned = self._itinerary.from_answer(answer, self._asked_after)
+        return answer is not None

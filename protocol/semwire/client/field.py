@@ -4,14 +4,17 @@ import operator
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semwire.client.acquisition import DEAD_POINTS, Acquisition, StopRule, acquire, short_path
+from semwire.client.acquisition import DEAD_POINTS, Acquisition, AdaptiveLoop, Hooks, Pace, StopRule
 from semwire.client.arguments import as_array, as_image, as_pair, as_stages
+from semwire.client.itinerary import Batch, Itinerary, short_path_order
 from semwire.client.session import Session
 from semwire.client.writer import Writer
 from semwire.errors import HealthWarning, InputError, WorkerError
@@ -21,6 +24,8 @@ from semwire.wire.codec import decode_request
 from semwire.wire.messages import (
     AUDIT_SHARE,
     EXPIRE_S,
+    MAX_DWELL_S,
+    SETTLE_S,
     AddPoints,
     AddTile,
     Concern,
@@ -33,7 +38,11 @@ from semwire.wire.messages import (
     SetMask,
     StartRun,
     Suggest,
+    Suggestions,
+    Timing,
 )
+
+_USUAL_BUDGET = 0.03
 
 
 class Field(Writer):
@@ -43,7 +52,9 @@ class Field(Writer):
         self._mirror = Mirror()
         self._lost_until = session.lost_until
         self._inputs_read: dict[str | None, int] = {}
-        self._measured = np.zeros(opening.shape, bool)
+        self._spent_s = np.zeros(opening.shape, np.float32)
+        """Each pixel's dwell so far; infinite where that is not known."""
+        self._knows_input = bool(opening.client)
         self._mask: np.ndarray | bool = True
         self._excluded = np.zeros(opening.shape, bool)
         self.shape = opening.shape
@@ -58,9 +69,12 @@ class Field(Writer):
         parts = [{"origin": (top + row, left), "image": image[row : row + step]} for row in range(0, len(image), step)]
         return self._write(AddTile, parts)
 
-    def add_points(self, yx: ArrayLike, counts: ArrayLike) -> int:
-        """Send (n, 2) positions and their (n, channels) counts or values. Returns the write's number."""
-        points = self._checked_points(yx, counts)
+    def add_points(self, yx: ArrayLike, counts: ArrayLike, dwell_s: ArrayLike | None = None) -> int:
+        """Send (n, 2) positions and their (n, channels) counts or values. Returns the write's number.
+
+        `dwell_s` is one time for all, or one for each. Give it if dwells differ, or if `plan` may return here.
+        """
+        points = self._checked_points(yx, counts, dwell_s)
         self._check_writable()
         return self._send_points(*points)
 
@@ -96,51 +110,92 @@ class Field(Writer):
 
         None is suggested again unless it has gone unmeasured for `expire_s`.
         """
-        query = self._suggestion_query(count, audit_share, expire_s)
-        answer = self._session.ask(query, f"suggestions for {self.name}", timeout_s)
-        self._warn_of(answer.health, stacklevel=3)
-        return short_path(answer.yx.copy()) if short_travel else answer.yx.copy()
+        answer = self._suggestions(self._suggestion_query(count, audit_share, expire_s, None), timeout_s)
+        return answer.yx[short_path_order(answer.yx)] if short_travel else answer.yx.copy()
+
+    def plan(
+        self,
+        count: int,
+        *,
+        settle_s: float = SETTLE_S,
+        max_dwell_s: float = MAX_DWELL_S,
+        short_travel: bool = False,
+        audit_share: float = AUDIT_SHARE,
+        expire_s: float = EXPIRE_S,
+        timeout_s: float | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `suggest`, with a dwell for each position, by what a second of beam time is expected to gain.
+
+        It may return to a pixel until that has had `max_dwell_s` in all. Every visit costs `settle_s` more.
+        """
+        timing = Timing(float(settle_s), float(max_dwell_s))
+        answer = self._suggestions(self._suggestion_query(count, audit_share, expire_s, timing), timeout_s)
+        assert answer.dwell_s is not None
+        order = short_path_order(answer.yx) if short_travel else np.arange(len(answer.yx))
+        return answer.yx[order], answer.dwell_s[order].astype(float)
 
     def acquire(
         self,
         scan: Callable[["Field"], ArrayLike | object] | None,
-        measure: Callable[[np.ndarray], ArrayLike],
+        measure: Callable[..., ArrayLike],
         *,
-        budget: float | int | None = 0.03,
+        budget: float | int | EllipsisType | None = ...,
+        beam_s: float | None = None,
+        settle_s: float = SETTLE_S,
+        max_dwell_s: float = MAX_DWELL_S,
         time_s: float | None = None,
         target_error: float | None = None,
-        batch: int = 50,
+        batch: int | None = None,
         short_travel: bool = False,
         audit_share: float = AUDIT_SHARE,
-        patience_s: float = 0.02,
+        patience_s: float | None = 0.0,
         dead_points: int | None = DEAD_POINTS,
+        progress: Callable[[Acquisition], object] | None = None,
+        cancel: Callable[[], object] | None = None,
     ) -> Acquisition:
         """Run the adaptive loop until the first stop rule is met; the field stays open.
 
-        `scan(field)` sends the image with `add_tile`, or returns it. `measure(yx)` returns the counts at
-        (n, 2) positions. If the worker keeps the beam waiting for over `patience_s`, the loop goes on with
-        a plain grid, and what the worker cannot take yet is spooled to disk. It gives up after `dead_points`
-        empty spectra in a row.
+        `scan(field)` sends the image with `add_tile`, or returns it. `measure(yx)` returns the counts at (n, 2)
+        positions; with `beam_s` it is `measure(yx, dwell_s)`. Without `beam_s`, the budget is 3% of the pixels.
+        docs/sampling.md explains the rest.
         """
-        stop = StopRule(budget, time_s, target_error, dead_points)
-        self._suggestion_query(batch, audit_share, EXPIRE_S)
-        if batch < 1:
-            raise InputError("bad_value", f"batch is {batch}; it must be at least 1")
+        if isinstance(budget, EllipsisType):
+            budget = _USUAL_BUDGET if beam_s is None else None
+        timing = None if beam_s is None else Timing(float(settle_s), float(max_dwell_s), float(beam_s))
+        stop = StopRule(budget, time_s, target_error, dead_points, None if beam_s is None else lambda _: beam_s, cancel)
+        pace = Pace(batch, patience_s, short_travel)
+        self._suggestion_query(batch or 1, audit_share, EXPIRE_S, timing)
         with self._session.never_waiting():
             # A function that sends the tiles itself may return anything, such as the number of its last write.
             if scan and (image := as_image("the scan", scan(self))).ndim >= 2:
                 self.add_tile((0, 0), image)
-            free = self._mask & ~self._excluded & ~self._measured
+        return self.run_loop(measure, stop, pace, timing, audit_share, progress)
 
-            def send(yx: np.ndarray, counts: ArrayLike) -> None:
-                # Only the loop has these counts, so they are taken before an earlier refusal is raised.
-                self._send_points(*self._checked_points(yx, counts))
-                free[yx[:, 0], yx[:, 1]] = False
-                self._session.raise_refusals()
+    def run_loop(
+        self,
+        measure: Callable[..., ArrayLike],
+        stop: StopRule,
+        pace: Pace,
+        timing: Timing | None,
+        audit_share: float,
+        progress: Callable[[Acquisition], object] | None,
+    ) -> Acquisition:
+        """This is for `acquire` and for blocks, which have their own stop rule."""
 
-            query = partial(self._suggestion_query, audit_share=audit_share, expire_s=EXPIRE_S)
-            done = acquire(self._session, query, send, measure, free, stop, batch, patience_s, short_travel)
-        self._warn_of(done.health, stacklevel=3)
+        def look(batch: Batch) -> ArrayLike:
+            return measure(batch.yx.copy(), batch.dwell_s.astype(float)) if timing else measure(batch.yx.copy())
+
+        def send(batch: Batch, counts: ArrayLike, unplanned: bool) -> None:
+            # Only the loop has these counts, so they are taken before an earlier refusal is raised.
+            self._send_points(*self._checked_points(batch.yx, counts, batch.dwell_s if timing else None), unplanned)
+            self._session.raise_refusals()
+
+        self._check_writable()
+        self._recall_input()
+        itinerary = Itinerary(self._opening, self._mask & ~self._excluded, self._spent_s, timing, audit_share)
+        hooks = Hooks(look, send, partial(self._suggestion_query, 1, audit_share, EXPIRE_S, timing), progress)
+        done = AdaptiveLoop(self._session, itinerary, hooks, stop, pace, self._spent_s.size).run()
+        self._warn_of(done.health, stacklevel=4)
         return done
 
     def result(self, timeout_s: float | None = None) -> Result:
@@ -161,19 +216,11 @@ class Field(Writer):
         """What the worker has stored of this field, in order; if `new`, only what no earlier call gave."""
         kind = only.__name__ if only else None
         after = self._inputs_read.get(kind, 0) if new else 0
-        while True:
-            page = self._session.ask(self._query(GetInputs, after, kind), f"the input of field {self.name}")
-            if not len(page.sizes):
-                return
-            for frame in np.split(page.frames, page.sizes.cumsum()[:-1]):
-                write = decode_request(zlib.decompress(frame.data))
-                assert isinstance(write, FieldWrite)
-                yield write
-            after = self._inputs_read[kind] = page.last
+        return self._stored(kind, after, partial(self._inputs_read.__setitem__, kind))
 
     def close(self, timeout_s: float | None = None) -> Result:
         """End this field's input and return its map, without waiting for stages."""
-        self._end_input(timeout_s)
+        self.end_input(timeout_s)
         return self._result(False, timeout_s)
 
     def _warn_of(self, health: Sequence[Concern], stacklevel: int) -> None:
@@ -189,18 +236,71 @@ class Field(Writer):
             raise InputError("bad_shape", f"mask has shape {mask.shape} but field {self.name} has {self.shape}")
         return mask
 
-    def _checked_points(self, yx: ArrayLike, counts: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        return checks.check_points(self._start, self._opening, as_array("yx", yx), as_array("counts", counts))
+    def _checked_points(
+        self, yx: ArrayLike, counts: ArrayLike, dwell_s: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        yx, counts = checks.check_points(self._start, self._opening, as_array("yx", yx), as_array("counts", counts))
+        if dwell_s is None:
+            return yx, counts, None
+        dwell_s = as_array("dwell_s", dwell_s)
+        return yx, counts, checks.check_dwells(np.full(len(yx), dwell_s) if dwell_s.ndim == 0 else dwell_s, len(yx))
 
-    def _send_points(self, yx: np.ndarray, data: np.ndarray) -> int:
+    def _send_points(
+        self, yx: np.ndarray, data: np.ndarray, dwell_s: np.ndarray | None, unplanned: bool = False
+    ) -> int:
         step = limits.PART_BYTES // (8 + data.shape[1] * data.itemsize)
         parts = [
-            {"yx": yx[row : row + step], "data": data[row : row + step], "more_points": max(0, len(yx) - row - step)}
+            {
+                "yx": yx[row : row + step],
+                "data": data[row : row + step],
+                "more_points": max(0, len(yx) - row - step),
+                "dwell_s": None if dwell_s is None else dwell_s[row : row + step],
+                "unplanned": unplanned,
+            }
             for row in range(0, len(yx), step)
         ]
         seq = self._write(AddPoints, parts)
-        self._measured[yx[:, 0], yx[:, 1]] = True
+        self._note_spent(yx, dwell_s)
         return seq
+
+    def _note_spent(self, yx: np.ndarray, dwell_s: np.ndarray | None) -> None:
+        if dwell_s is None:
+            self._spent_s[yx[:, 0], yx[:, 1]] = np.inf
+        else:
+            np.add.at(self._spent_s, (yx[:, 0], yx[:, 1]), dwell_s)
+
+    def _recall_input(self) -> None:
+        """A handle on a field that another program began must not spend again what that one did."""
+        if self._knows_input:
+            return
+        self._spent_s[:] = 0
+        for write in self._stored(None, 0):
+            if isinstance(write, AddPoints):
+                self._note_spent(checks.check_positions(self._opening, write.yx), write.dwell_s)
+            elif isinstance(write, SetMask | ExcludePixels):
+                mask = np.unpackbits(write.bits, count=self._spent_s.size).reshape(self.shape).view(bool)
+                if isinstance(write, SetMask):
+                    self._mask = mask
+                else:
+                    self._excluded[mask] = not write.undo
+        self._knows_input = True
+
+    def _stored(self, kind: str | None, after: int, note_page: Callable[[int], object] = int) -> Iterator[FieldWrite]:
+        while True:
+            page = self._session.ask(self._query(GetInputs, after, kind), f"the input of field {self.name}")
+            if not len(page.sizes):
+                return
+            for frame in np.split(page.frames, page.sizes.cumsum()[:-1]):
+                write = decode_request(zlib.decompress(frame.data))
+                assert isinstance(write, FieldWrite)
+                yield write
+            after = page.last
+            note_page(after)
+
+    def _suggestions(self, query: Suggest, timeout_s: float | None) -> Suggestions:
+        answer = self._session.ask(query, f"suggestions for {self.name}", timeout_s)
+        self._warn_of(answer.health, stacklevel=4)
+        return answer
 
     def _result(self, refined: bool, timeout_s: float | None) -> Result:
         if self._lost_until != self._session.lost_until:  # the worker may give a revision that we hold once more
@@ -211,7 +311,8 @@ class Field(Writer):
         self._warn_of(result.health, stacklevel=4)
         return result
 
-    def _suggestion_query(self, count: int, audit_share: float, expire_s: float) -> Suggest:
+    def _suggestion_query(self, count: int, audit_share: float, expire_s: float, timing: Timing | None) -> Suggest:
         query = self._query(Suggest, operator.index(count), float(audit_share), float(expire_s))
+        query = replace(query, timing=timing)
         checks.check_suggest(query)
         return query

@@ -1,6 +1,8 @@
 """One specimen under one calibration: its fields and its phases."""
 
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from semwire.client.acquisition import DEAD_POINTS, Pace
 from semwire.client.arguments import as_integer, as_pair, as_phase_id
+from semwire.client.block import Block, BlockOptions, BlockProgress
 from semwire.client.field import Field
+from semwire.client.instrument import Instrument, Site
 from semwire.client.library import PhaseSpectrum, write_library
 from semwire.client.listing import describe_run, list_fields
 from semwire.client.region import measure_region
@@ -19,6 +24,7 @@ from semwire.errors import InputError
 from semwire.mineralogy import Tables
 from semwire.wire import checks
 from semwire.wire.messages import (
+    AUDIT_SHARE,
     AddPoints,
     FieldInfo,
     GetPhases,
@@ -54,6 +60,52 @@ class Run:
         opening = OpenField(session.client, session.seq + 1, self.name, name, shape, origin, identity=self.identity)
         checks.check_field(opening)
         return Field(session, self._start, opening, session.open(opening))
+
+    def acquire(
+        self,
+        instrument: Instrument,
+        fields: Sequence[Site],
+        *,
+        beam_s: float,
+        brighter_than: float | None = None,
+        progress: Callable[[BlockProgress], object] | None = None,
+        cancel: Callable[[], object] | None = None,
+        short_travel: bool = False,
+        audit_share: float = AUDIT_SHARE,
+        patience_s: float | None = 0.0,
+        dead_points: int | None = DEAD_POINTS,
+    ) -> BlockProgress:
+        """Scan, measure and close these fields in turn, with at most `beam_s` for all of them.
+
+        Called again, it goes on where it was cancelled or crashed. docs/blocks.md explains the options.
+        """
+        pace = Pace(None, patience_s, short_travel)
+        options = BlockOptions(beam_s, brighter_than, audit_share, dead_points, pace, progress, cancel)
+        return Block(self._session, self, instrument, options).acquire(list(fields))
+
+    async def acquire_async(
+        self,
+        instrument: Instrument,
+        fields: Sequence[Site],
+        *,
+        progress: Callable[[BlockProgress], object] | None = None,
+        cancel: Callable[[], object] = bool,
+        **options: Any,
+    ) -> BlockProgress:
+        """`acquire` on another thread. `progress` is called on the event loop, and cancelling the task stops it."""
+        import asyncio  # most programs never need it
+
+        is_cancelled = threading.Event()
+        loop = asyncio.get_running_loop()
+        options["progress"] = (lambda state: loop.call_soon_threadsafe(progress, state)) if progress else None
+        options["cancel"] = lambda: is_cancelled.is_set() or cancel()
+        work = loop.run_in_executor(None, partial(self.acquire, instrument, fields, **options))
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            is_cancelled.set()
+            await work
+            raise
 
     def open_strip(
         self,

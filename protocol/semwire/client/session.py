@@ -11,17 +11,20 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from semwire.client.link import QUIET_S, Link
 from semwire.client.outbox import Outbox
+from semwire.client.threads import ThreadGuard, thread_error
 from semwire.errors import SemwireError, WorkerError, from_wire
 from semwire.wire.codec import encode
 from semwire.wire.messages import (
     MEASUREMENTS,
     VERSION,
     Ack,
+    AddPoints,
     Answer,
     FieldWrite,
     Goodbye,
@@ -41,19 +44,35 @@ _NOT_YET = ("disk_full", "journal_failed", "forbidden")
 _WORTH_KEEPING = ("too_large", "model_mismatch")
 _REMEMBERED_FIELDS = 1000
 
+M = TypeVar("M", bound=Callable[..., Any])
+
+
+def _guarded(method: M) -> M:
+    @wraps(method)
+    def guarded(session: "Session", *arguments: Any) -> Any:
+        with session.guard:
+            return method(session, *arguments)
+
+    return cast(M, guarded)
+
+
+def _encoded(write: Write) -> bytes:
+    return encode(write, sparse="data" if isinstance(write, AddPoints) else "")
+
 
 class Session:
     def __init__(self, link: Link, timeout_s: float, spool_dir: Path, is_aside: bool = False) -> None:
         self.client = uuid.uuid4().hex
         self.timeout_s = timeout_s
         self.link = link
+        self.guard = ThreadGuard()
         self.seq = 0
         """The number of the last write that was taken."""
         self.lost_until = 0
         """The last write that the worker is known to have lost."""
         self.warned: set[tuple[str, str]] = set()
         """The identity of the field, and the code, of each concern that the user has been told of."""
-        self._spool_dir = spool_dir
+        self.spool_dir = spool_dir
         self._is_aside = is_aside
         self._never_wait = False
         self._errors: deque[SemwireError] = deque()
@@ -82,7 +101,7 @@ class Session:
     @contextmanager
     def aside(self) -> Iterator["Session"]:
         """Another session with the same worker, whose writes do not wait behind these and are not spooled."""
-        other = Session(self.link.twin(), self.timeout_s, self._spool_dir, is_aside=True)
+        other = Session(self.link.twin(), self.timeout_s, self.spool_dir, is_aside=True)
         try:
             yield other
         finally:
@@ -113,22 +132,25 @@ class Session:
     def new_ref(self) -> int:
         return next(self.link.refs)
 
+    @_guarded
     def write(self, first: Write, *rest: Write) -> None:
         """Take the writes of one call, numbered from `seq + 1` on. If this raises a SemwireError, none was taken."""
-        frame = encode(first)
+        if first.client == self.client and first.seq != self.seq + 1:
+            raise thread_error()
+        frame = _encoded(first)
         if not self._never_wait:
             self._wait(lambda: self._outbox.has_room(len(frame)), "room to send")
         self._take(first, frame)
         patient = not self._never_wait
         try:
             for part in rest:
-                frame = encode(part)
+                frame = _encoded(part)
                 patient = patient and self._await_room(len(frame))
                 self._take(part, frame)
         except BaseException as error:
             for part in rest:
                 if part.seq > self.seq:
-                    self._take(part, encode(part))
+                    self._take(part, _encoded(part))
             error.add_note("all the input of this call is held, and will be delivered; do not send it again")
             raise
 
@@ -136,12 +158,14 @@ class Session:
         """Send a write that opens a run or a field, wait for it, and return the identity of what it opened."""
         return self.settle(opening).identity
 
+    @_guarded
     def settle(self, write: Write) -> Ack:
         """Send a write, and wait for its acknowledgement."""
         self.write(write)
         self.flush()
         return self._last_ack
 
+    @_guarded
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait until every write is settled, then raise the oldest refusal not yet raised."""
         self._wait(lambda: not len(self._outbox), f"acknowledgement of {len(self._outbox)} writes", timeout_s)
@@ -156,12 +180,14 @@ class Session:
                     error.add_note(note)
             raise error
 
+    @_guarded
     def raise_refusals(self) -> None:
         """Raise what the worker has refused so far, without waiting for writes it may yet accept."""
         self._poll(lambda: False, 0)
         if self._errors:
             self.flush()
 
+    @_guarded
     def ask(self, query: Query, what: str, timeout_s: float | None = None) -> Any:
         """The answer to a query that the worker takes up after all earlier writes."""
         try:
@@ -176,6 +202,7 @@ class Session:
         finally:
             self._asked = None
 
+    @_guarded
     def ask_ahead(self, query: Query) -> None:
         """Send a query whose answer `collect` gives. It takes the place of any that is still open."""
         if self._answered_seq > self.lost_until:
@@ -186,6 +213,10 @@ class Session:
             self._quiet_since_s = time.perf_counter()
         self.link.send(encode(query))
 
+    def is_asking(self, ref: int) -> bool:
+        return self._asked is not None and self._asked.ref == ref
+
+    @_guarded
     def collect(self, wait_s: float) -> Any:
         """The answer to the open query, or None if it has not come within `wait_s`."""
         if not self._poll(lambda: self._answer is not None, wait_s):
@@ -197,6 +228,7 @@ class Session:
             raise self._loss(answer.lost) if answer.lost else from_wire(answer.code, answer.message)
         return answer
 
+    @_guarded
     def close(self) -> list[Path]:
         """Disconnect. Returns the spools that hold writes which the worker does not have."""
         if self.seq and not (self.link.closed or len(self._outbox) or self._outbox.kept_files):
@@ -266,7 +298,7 @@ class Session:
             self._resend(reply)
         elif isinstance(reply, Refusal) and self._is_obstacle(reply):
             if self._never_wait and not self._obstacle:
-                warnings.warn(f"{reply.message}; input is being spooled", stacklevel=7)
+                warnings.warn(f"{reply.message}; input is being spooled", stacklevel=8)
             self._obstacle = reply
             self._obstacle_is_news = True
         elif isinstance(reply, Ack | Refusal) and self._outbox.awaits(reply.seq):
@@ -301,7 +333,7 @@ class Session:
             self._last_ack = reply if reply.identity or reply.phase is not None else self._last_ack
             # The first note of an answer that reports a loss says the same in words.
             for note in reply.notes[1:] if raises_loss else reply.notes:
-                warnings.warn(note, stacklevel=7)
+                warnings.warn(note, stacklevel=8)
 
     def _keep_refused(self, seq: int) -> str:
         """Returns what the user should know."""

@@ -88,5 +88,5 @@ class Strip(Writer):
 
     def close(self) -> list[Defect]:
         """End this strip's input, wait for its last rows, and return all its defects."""
-        self._end_input(None)
+        self.end_input(None)
         return self.defects()

@@ -11,22 +11,20 @@ from semwire.client.arguments import as_channels, as_pair
 from semwire.client.library import Paths, pack_files
 from semwire.client.link import DEFAULT_ENDPOINT, Link
 from semwire.client.listing import describe_run, list_runs
+from semwire.client.resending import resend
 from semwire.client.run import Run
 from semwire.client.session import Session
-from semwire.client.spool import DEFAULT_FOLDER, read_spool
+from semwire.client.spool import DEFAULT_FOLDER
 from semwire.client.subscription import Changes, Subscription
-from semwire.errors import InputError, ProtocolError, SemwireError
+from semwire.errors import SemwireError
 from semwire.wire import checks
-from semwire.wire.codec import decode_request
 from semwire.wire.keys import Key
 from semwire.wire.messages import (
-    MEASUREMENTS,
     DeleteRun,
     EnergyAxis,
     GetStatus,
     RunInfo,
     StartRun,
-    Write,
 )
 
 
@@ -37,7 +35,7 @@ def connect(
     timeout_s: float = 60.0,
     spool_dir: str | PathLike[str] = DEFAULT_FOLDER,
 ) -> "Worker":
-    """Connect to a worker. `timeout_s` bounds every wait. A connection serves one thread."""
+    """Connect to a worker. `timeout_s` bounds every wait. A connection serves one thread at a time."""
     return Worker(Session(Link(endpoint, Key.read(key) if key else None), timeout_s, Path(spool_dir)))
 
 
@@ -121,27 +119,7 @@ class Worker:
 
         What the worker refused before is judged afresh. If this raises, the file stays and can be resent again.
         """
-        self.flush()
-        count = 0
-        try:
-            with self._session.aside() as session:
-                try:
-                    for write in map(decode_request, read_spool(Path(spool))):
-                        assert isinstance(write, Write)
-                        if not isinstance(write, MEASUREMENTS):
-                            session.flush()  # closing a field would shut out what was refused before
-                        # Judged afresh, a deletion by name alone could hit a later run.
-                        session.write(replace(write, again=bool(write.identity) or not isinstance(write, DeleteRun)))
-                        count += 1
-                except (InputError, ProtocolError):
-                    session.flush()
-                    raise
-                session.flush()
-        except SemwireError as error:
-            error.add_note(f"{spool} is kept; resending it again doubles nothing")
-            raise
-        Path(spool).unlink()
-        return count
+        return resend(self._session, Path(spool))
 
     def close(self, timeout_s: float | None = None) -> None:
         """Flush and disconnect. Raises if anything was refused, or is unacknowledged: that is spooled."""

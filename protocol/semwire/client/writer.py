@@ -55,7 +55,8 @@ class Writer:
     def _is_closed(self) -> bool:
         return self._closed_by is not None and self._closed_by > self._session.lost_until
 
-    def _end_input(self, timeout_s: float | None) -> None:
+    def end_input(self, timeout_s: float | None = None) -> None:
+        """As `close`, without waiting for the result."""
         if self._is_closed:
             return
         self._session.flush(timeout_s)

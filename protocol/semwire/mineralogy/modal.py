@@ -1,49 +1,105 @@
-"""Modal shares: the map's, corrected by the audit points where they show a bias.
+"""Modal shares and contacts, from the map's probabilities and not only its likeliest labels.
 
-A map that gives each pixel its likeliest phase overstates the common ones. Audit points are uniform, so
-the mean of (what the spectrum said - what the map said) measures that bias without being swayed by
-where the adaptive points went.
+The likeliest labels overstate common phases and lose specks. Each pixel's doubt is the chance that it is something
+else, and the worker's checks tell what that is, and how often for so much doubt. Audits widen the intervals where the
+map is worse than it thinks. The constants were set on the training maps, against their reference labels.
 """
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from semwire.maps.inside import surrounding_labels
 from semwire.maps.mirror import Result
 
+# Checks of this much doubt are made up, in which a phase is mistaken for those that it touches.
+_PRIOR_DOUBT = 3.0
+_MOST_WRONG_A_DOUBT = 1.3
+# Checked points were chosen where the map is worst, so it is moved only this far towards them.
+_TRUST = 0.8
+# This share of the pixels that a phase may gain or lose is mistaken in one direction.
+_ONE_SIDED = 0.7
+# Two like minerals may pass for one phase, or one for two. That doubt grows with the map's whole doubt and slowly
+# with the phase's share, and is larger upwards, for a scarce mineral hides in a common one.
+_PHASE_DOUBT = (0.1, 0.5)
+_PHASE_POWER = 0.3
+# A missed speck has four sides, and a weak spectrum shows only some of those that it hits.
+_SIDES_A_SPECK = 6
 
-class Corrections:
+
+class Shares(NamedTuple):
+    """These are in pixels: the best estimate of each class, and the ends of its 95% interval."""
+
+    best: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Doubts:
     def __init__(self) -> None:
         self.audits = 0
-        self._pixels: dict[int, float] = defaultdict(float)
-        self._variance: dict[int, float] = defaultdict(float)
-        self._unaudited_doubt: dict[int, float] = defaultdict(float)
-        self._audited_pixels = 0.0
+        self.checked = 0
+        self._doubts = Counter[int]()
+        self._inside_doubts = Counter[int]()
+        self._audited_doubt = 0.0
+        self._changes = Counter[tuple[int, int, bool]]()
+        self._checked_doubts = Counter[tuple[int, bool]]()
 
     def add(self, result: Result, counted: np.ndarray) -> None:
         """`counted` is the field's labels, with -1 where another field counts instead."""
-        pairs = [pair for pair in result.audits if pair[0] in result.classes and pair[1] in result.classes]
-        if not (total := sum(count for _, _, count in pairs)):
-            doubts = np.bincount(counted.ravel() + 1, 1 - result.confidence.ravel())[1:]
-            for key in np.flatnonzero(doubts).tolist():
-                self._unaudited_doubt[key] += doubts[key]
-            return
-        pixels = min(result.audited_pixels, int((counted >= 0).sum()))
-        self.audits = self.audits + total
-        self._audited_pixels = self._audited_pixels + pixels
-        for said, own, count in pairs:
-            for key, sign in ((said, -1), (own, 1)) if said != own else ():
-                self._pixels[key] += sign * count * pixels / total
-                self._variance[key] += count * (pixels / total) ** 2
+        doubts = (1.002 - result.confidence).ravel()
+        labels = counted.ravel() + 1
+        by_class = np.bincount(labels, doubts)[1:]
+        self._doubts.update(dict(enumerate(by_class.tolist())))
+        if result.checks:
+            inside = doubts * (surrounding_labels(counted) == counted).ravel()
+            self._inside_doubts.update(dict(enumerate(np.bincount(labels, inside)[1:].tolist())))
+        audited = result.estimate.error * np.count_nonzero(labels) if result.estimate else 0.0
+        self._audited_doubt += max(audited, by_class.sum())
+        self.audits += result.estimate.audits if result.estimate else 0
+        for said, own, is_inside, count, doubt in result.checks:
+            self.checked += count
+            self._checked_doubts[said, is_inside] += doubt  # type: ignore[assignment]
+            self._changes[said, own, is_inside] += count * (said != own)
 
-    def of(self, keys: list[int], mapped: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The best estimate of each class's pixels, and the ends of its 95% interval."""
-        shift, variance, doubt = (
-            np.array([held[key] for key in keys]) for held in (self._pixels, self._variance, self._unaudited_doubt)
-        )
-        # A class on which no audit failed still has the uncertainty of one that nearly did.
-        variance = variance + (self._audited_pixels / max(self.audits, 1)) ** 2
-        # A correction no larger than its own noise would only add noise.
-        best = np.maximum(mapped + shift * np.clip(1 - variance / (shift**2 + 1e-9), 0, 1), 0)
-        margin = 1.96 * np.sqrt(variance) + doubt
-        return best, np.clip(mapped + shift - margin, 0, best), np.maximum(mapped + shift + margin, best)
+    def shares(self, keys: list[int], mapped: np.ndarray, contacts: Mapping[tuple[int, int], float]) -> Shares:
+        """Of all the classes that are in the map, which have these `mapped` pixels."""
+        touching = as_matrix(keys, contacts)
+        touching = (touching + touching.T + 1e-3) * (1 - np.eye(len(keys)))
+        doubts = np.array([self._doubts[key] for key in keys])
+        changes = self._changes_among(keys, False) + self._changes_among(keys, True)
+        checked = np.array([self._checked_doubts[key, False] + self._checked_doubts[key, True] for key in keys])
+        made_up = _PRIOR_DOUBT * touching / (touching.sum(axis=1, keepdims=True) + 1e-12)
+        rates = (changes + made_up) / (checked + _PRIOR_DOUBT)[:, None]
+        rates /= np.maximum(rates.sum(axis=1, keepdims=True) / _MOST_WRONG_A_DOUBT, 1)
+        flows = doubts[:, None] * rates
+        shift = flows.sum(axis=0) - flows.sum(axis=1)
+        best = np.maximum(mapped + _TRUST * shift * bool(self.checked), 0)
+        variances = changes * (doubts / (checked + _PRIOR_DOUBT))[:, None] ** 2
+        worse = self._audited_doubt / doubts.sum()
+        squares = 1.96**2 * (variances.sum(axis=0) + variances.sum(axis=1))
+        squares += (_ONE_SIDED * worse * (flows.sum(axis=0) + flows.sum(axis=1))) ** 2
+        share = best / best.sum()
+        unlike = self._audited_doubt * (share * (1 - share)) ** _PHASE_POWER
+        below, above = (np.sqrt(squares + (factor * unlike) ** 2) for factor in _PHASE_DOUBT)
+        return Shares(best, np.maximum(best - below, 0), best + above)
+
+    def missed_contacts(self, keys: list[int]) -> np.ndarray:
+        """Pixel sides around the specks that the map lacks, by the host's class and the speck's."""
+        checked = np.array([self._checked_doubts[key, True] for key in keys])
+        doubts = np.array([self._inside_doubts[key] for key in keys])
+        return _SIDES_A_SPECK * self._changes_among(keys, True) * (doubts / (checked + _PRIOR_DOUBT))[:, None]
+
+    def _changes_among(self, keys: list[int], is_inside: bool) -> np.ndarray:
+        return as_matrix(keys, {key[:2]: count for key, count in self._changes.items() if key[2] == is_inside})
+
+
+def as_matrix(keys: list[int], by_pair: Mapping[tuple[int, int], float]) -> np.ndarray:
+    place = {key: row for row, key in enumerate(keys)}
+    matrix = np.zeros((len(keys), len(keys)))
+    for (one, other), value in by_pair.items():
+        if one in place and other in place:
+            matrix[place[one], place[other]] = value
+    return matrix

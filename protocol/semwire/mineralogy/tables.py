@@ -9,7 +9,7 @@ from semwire.errors import InputError
 from semwire.maps.defects import Defect
 from semwire.maps.mirror import Result
 from semwire.maps.placing import placed_points
-from semwire.mineralogy.modal import Corrections
+from semwire.mineralogy.modal import Doubts, as_matrix
 from semwire.mineralogy.mosaic import Mosaic
 from semwire.wire.messages import AddPoints, Concern, Phase, Registration
 
@@ -38,7 +38,7 @@ class Tables:
         self.health: tuple[Concern, ...] = ()
         """The concerns of all fields, each with its field's name."""
         self._mosaic = Mosaic()
-        self._corrections = Corrections()
+        self._doubts = Doubts()
         self._points_of = points_of
         self._densities = densities or {}
         self._fields: list[tuple[str, tuple[int, ...], Registration]] = []
@@ -69,7 +69,7 @@ class Tables:
             self.health += tuple(Concern(each.code, f"field {result.field}: {each}") for each in result.health)
             unlabelled += int(np.count_nonzero(result.labels < 0))
             counted = self._mosaic.add(result, origin)
-            self._corrections.add(result, counted)
+            self._doubts.add(result, counted)
             self._fields.append((result.field, result.labels.shape, result.registration))
             if keep:
                 keep(counted, origin)
@@ -80,6 +80,7 @@ class Tables:
         if not self._keys:
             causes = "".join(f"; {concern}" for concern in self.health[:1])
             raise InputError("bad_value", f"no mineral has been mapped yet, so there is nothing to report{causes}")
+        self._all_keys = self._keys + [key for key in self._mosaic.pixels if self.classes[key].is_background]
         self._grains, self._row_of = self._mosaic.join()
         if self.stages:
             self.notes.append(f"the maps were refined by the stages {', '.join(self.stages)}")
@@ -105,7 +106,8 @@ class Tables:
             "unknown_pct": float(modal["area_pct"][unknown].sum()),
             "known_density_pct": float(modal["area_pct"][~np.isnan(modal["mass_pct"])].sum()),
             "measured_pct": 100 * sum(self._mosaic.measured.values()) / mapped,
-            "audit_points": self._corrections.audits,
+            "audit_points": self._doubts.audits,
+            "checked_points": self._doubts.checked,
             "grains": len(self._grains.area),
             "particles": int(self._grains.particle.max()) + 1,
         }
@@ -115,7 +117,9 @@ class Tables:
         mapped, measured = (
             np.array([held[key] for key in self._keys], float) for held in (self._mosaic.pixels, self._mosaic.measured)
         )
-        best, low, high = self._corrections.of(self._keys, mapped)
+        everything = np.array([self._mosaic.pixels[key] for key in self._all_keys], float)
+        shares = self._doubts.shares(self._all_keys, everything, self._mosaic.contacts)
+        best, low, high = (each[: len(self._keys)] for each in shares)
         phases = [self.classes[key] for key in self._keys]
         given = self._densities
         density = np.array([given.get(p.id) or given.get(p.name) or p.density_g_cm3 or np.nan for p in phases])
@@ -205,13 +209,36 @@ class Tables:
     @cached_property
     def association(self) -> Table:
         """Row by row, the share of a phase's boundary that it has with each other phase and with background."""
-        column_of = {key: column for column, key in enumerate(self._keys)}
-        sides = np.zeros((len(self._keys) + 1,) * 2)
-        for (one, other), count in self._mosaic.contacts.items():
-            sides[column_of.get(one, -1), column_of.get(other, -1)] += count
-        sides = (sides + sides.T)[:-1]
+        minerals = len(self._keys)
+        sides = self._sides[:minerals]
+        sides = np.column_stack([sides[:, :minerals], sides[:, minerals:].sum(axis=1)])
         shares = _percent(sides, sides.sum(axis=1, keepdims=True))
         return self._by_phase() | dict(zip([*map(self._heading, self._keys), "background"], shares.T, strict=True))
+
+    @cached_property
+    def contacts(self) -> Table:
+        """A row for each pair of phases that touch, background included, the longest boundary first."""
+        sides = np.triu(self._sides, 1)
+        first, second = np.nonzero(sides)
+        order = np.argsort(-sides[first, second], kind="stable")
+        first = first[order]
+        second = second[order]
+        keys = np.array(self._all_keys)
+        names = np.array([self.classes[key].name for key in self._all_keys])
+        return {
+            "phase": keys[first],
+            "name": names[first],
+            "other": keys[second],
+            "other_name": names[second],
+            "length_um": sides[first, second] * self.pixel_um,
+            "boundary_pct": _percent(sides[first, second], sides.sum()),
+        }
+
+    @cached_property
+    def _sides(self) -> np.ndarray:
+        """Pixel sides between each two of `_all_keys`, with those around the specks that the map lacks."""
+        sides = as_matrix(self._all_keys, self._mosaic.contacts) + self._doubts.missed_contacts(self._all_keys)
+        return sides + sides.T
 
     def grain_points(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The run's stored measurements, in parts: the grain of each, and its counts."""

@@ -83,9 +83,9 @@ class Estimate:
     audits: int
 
 
-Check = tuple[int, int, float, float]
-"""Over some points, each judged by the map without it: what the map said, what the point's own spectrum said, how
-often, and the sum of the map's doubts."""
+Check = tuple[int, int, bool, int, float]
+"""Of some points: the label that each pixel would have had without its point, the one that it has, whether it lies
+inside a grain of the first, their number, and the sum of the doubts that they would have had."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import { clearPlot, plotError } from "./plots.js";
 import { Strips } from "./strips.js";
 import { View } from "./view.js";
 
-const DOT_MAPPING = 1 / 9, SPECTRA_PER_S = 500, GAP = 8;
+const DOT_MAPPING = 1 / 9, SPECTRA_PER_S = 500, SETTLE_S = 50e-6, GAP = 8;
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let socket = null, span = null, newest = null, lost = null, problem = null, plotted = "", userChoseRun = false;
 
@@ -126,7 +126,8 @@ function showStrips() {
 function showFigures() {
   const fields = [...page.fields.values()], sum = (of) => fields.reduce((total, field) => total + of(field), 0);
   const points = sum((field) => field.latest.points), pixels = sum((field) => field.height * field.width);
-  const savedS = (DOT_MAPPING * pixels - points) / SPECTRA_PER_S, shown = view.focus ?? newest, estimate = shown?.latest.estimate;
+  const spentS = sum(({ latest }) => latest.dwell_s ? latest.dwell_s + SETTLE_S * latest.points : latest.points / SPECTRA_PER_S);
+  const savedS = DOT_MAPPING * pixels / SPECTRA_PER_S - spentS, shown = view.focus ?? newest, estimate = shown?.latest.estimate;
   $("points").textContent = points ? points.toLocaleString() : "–";
   $("share").textContent = points ? `points, ${percent(points / pixels)} of pixels` : "";
   $("saved").textContent = !points ? "–" : savedS < 120 ? `${Math.max(0, savedS).toFixed(0)} s` : `${(savedS / 60).toFixed(1)} min`;

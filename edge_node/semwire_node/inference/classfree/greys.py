@@ -22,6 +22,11 @@ class GreyTable(NamedTuple):
     coherence: float
     """That agreement over all phases: low in speckled rock, high in coarse."""
 
+    def confusion(self) -> np.ndarray:
+        """(phases, phases): the chances of each phase, given only the smooth grey of a pixel of each."""
+        posterior, density = self.evidence[1].transpose(2, 0, 1)
+        return np.exp(4 * (density - 1.5)).T @ np.exp(3 * (posterior - 1))
+
 
 def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases: int) -> GreyTable:
     """From points' (n, 2) grey bins, their phases, and the phases of their nearest other points."""

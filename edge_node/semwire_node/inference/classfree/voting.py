@@ -83,7 +83,9 @@ class Voting:
         rows, columns = graph.yx[points].T
         return winners(*self._chances(scene, rows * graph.shape[1] + columns, True, 1), np.array(view.ids))
 
-    def _chances(self, scene: Scene, pixels: np.ndarray, pooled: bool, skipped: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def _chances(
+        self, scene: Scene, pixels: np.ndarray, pooled: bool, skipped: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The (CANDIDATES, n) phases of these pixels, and their chances."""
         graph, image, view = scene
         seen = graph.nearest.points, graph.yx, image.planes, image.scale.spread, view.table

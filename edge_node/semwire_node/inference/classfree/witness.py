@@ -55,4 +55,6 @@ class PointWitness:
             lacking[ids[view.hole]] = 0
         contrasts = np.full((classes + 1, classes + 1), _HOLE_CONTRAST, np.float32)
         contrasts[np.ix_(ids, ids)] = apart
-        return Appraisal(ids[rows], view.doses[:points], misfits, contrasts, lacking)
+        rivals = np.zeros_like(contrasts)
+        rivals[np.ix_(ids, ids)] = view.table.confusion()
+        return Appraisal(ids[rows], view.doses[:points], misfits, contrasts, rivals, lacking)
