@@ -19,6 +19,8 @@ from semwire_node.sampling.gains import GainMap
 from semwire_node.sampling.selection import choose
 
 _SHOWN_OUTSTANDING = 1000
+_PART_GROWTH = 3
+_LEAST_PART = 150
 
 
 class Visits(NamedTuple):
@@ -53,7 +55,13 @@ class Sampler:
         unseen = self._beam_of(self._inputs.visits[self.gain_map.visits_seen :])
         busy = np.union1d(np.fromiter(self._outstanding, int), unseen)
         wanted = query.count + (query.reserve or 0)
-        best = self._best(wanted, busy, query.timing)
+        best = self._best(query.count, busy, query.timing)
+        # The reserve is ranked in growing parts, so that it is well spread however little of it is used.
+        while (size := min(wanted - len(best.beam), _PART_GROWTH * max(len(best.beam), _LEAST_PART))) and query.reserve:
+            part = self._best(size, np.append(busy, best.beam), query.timing)
+            best = best.join(part)
+            if len(part.beam) < size:
+                break
         owed = self._audits_owed + _audits_among(best, query)
         audits = self._audits(int(owed[-1]), busy, query.timing)
         best = Visits(*(column[~np.isin(best.beam, audits.beam)] for column in best))

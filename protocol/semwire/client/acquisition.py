@@ -24,17 +24,22 @@ _STAYED_DEAD = (
 )
 _BATCH = 50
 # Unless the user sets it, a batch of dwells takes about this long, and is at most this share of the points so far.
-_BATCH_S = 0.05
+_BATCH_S = 0.1
 _BATCH_SHARE = 0.25
 # The reserve lasts about this long, but is no more than this share of the points so far, or it would be blind.
 _RESERVE_S = 3.0
 _RESERVE_SHARE = 0.6
 _LEAST_RESERVE = 500
+# But it outlasts a worker's usual round, even if dwells drop to this share of the longest.
+_ROUND_S = 0.8
+_BRIEF = 0.04
 _RESERVE_GROWTH = 1.15
 # Once the reserve is used up, the beam waits this long before it goes on with a grid.
 _LAST_WAIT_S = 2.0
 # While the worker looks at the image, the first audits are measured.
 _OPENING_AUDITS = 40
+# A look at this many of a batch's counts nearly always shows that the detector is alive.
+_GLANCE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class Pace:
 class Hooks(NamedTuple):
     """These join a loop to its instrument and its field."""
 
-    measure: Callable[[Batch], ArrayLike]
+    measure: Callable[..., ArrayLike]
     send: Callable[[Batch, ArrayLike, bool], object]
     """It is also told whether the batch came from a grid."""
     new_query: Callable[[], Suggest]
@@ -136,9 +141,8 @@ class AdaptiveLoop:
             stack.enter_context(self._session.guard.reserved())
             if self._pace.patience_s is not None:
                 stack.enter_context(self._session.never_waiting())
-            stack.callback(self._send)
-            if self._timing and self._pace.patience_s is not None:
-                # Short dwells come too fast for the beam to wait while they are packed and sent.
+                stack.callback(self._send)
+                # The beam does not wait while counts are packed and sent.
                 self._courier = stack.enter_context(ThreadPoolExecutor(1, "semwire", self._session.guard.join))
             while not (reason := self._reason_to_stop() or self._step()):
                 if self._hooks.progress:
@@ -209,20 +213,22 @@ class AdaptiveLoop:
         return None
 
     def _measure(self, batch: Batch, source: str) -> None:
-        # The worker has not suggested any other batch, and might do so before it has the counts.
-        self._asked_after = self._asked_after if self._is_asking else self._itinerary.batches + (source == "answer")
+        if not self._is_asking:
+            # The worker knows of the batch that it suggested, but may suggest any other before it has the counts.
+            self._asked_after = self._itinerary.batches + (source == "answer")
+        self._itinerary.note(batch)
+        arguments = (batch.yx.copy(), batch.dwell_s.astype(float)) if self._timing else (batch.yx.copy(),)
         if self._courier:
             self._errand = self._courier.submit(self._send_and_ask)
-        elif self._pace.patience_s is not None:
-            self._ask_ahead()
-        self._itinerary.note(batch)
-        counts = np.array(self._hooks.measure(batch))
+        counts = np.array(self._hooks.measure(*arguments))
         try:
             if self._errand:
                 self._errand.result()
         finally:
             self._unsent = batch, counts, source == "grid"
-        self._empty_points = 0 if counts[-1:].any() or counts.any() else self._empty_points + len(batch.yx)
+        self._empty_points = (
+            0 if counts.ravel()[-_GLANCE:].any() or counts.any() else self._empty_points + len(batch.yx)
+        )
         if not self._courier:
             self._send()
 
@@ -256,7 +262,7 @@ class AdaptiveLoop:
 
     def _prompt_batch(self, count: int) -> tuple[Batch, str]:
         patience_s = self._pace.patience_s or 0.0
-        if self._timing and not self._done.points and (audits := self._opening_audits(count)):
+        if not self._done.points and (audits := self._opening_audits(count)):
             return audits, "audits"
         while True:
             if not self._is_asking and not len(self._planned.yx):
@@ -281,9 +287,9 @@ class AdaptiveLoop:
                 return NOWHERE, "answer"
 
     def _opening_audits(self, count: int) -> Batch | None:
-        assert self._timing is not None
-        share_s = self._hooks.new_query().audit_share * min(self._beam_left_s, limits.MOST_DWELL_S)
-        audits = self._itinerary.audits(min(count, _OPENING_AUDITS, int(share_s / self._timing.max_dwell_s)))
+        full_dwells = min(self._budget, self._beam_left_s / self._timing.max_dwell_s if self._timing else np.inf)
+        share = self._hooks.new_query().audit_share
+        audits = self._itinerary.audits(min(count, _OPENING_AUDITS, int(share * full_dwells)))
         return audits if len(audits.yx) else None
 
     @property
@@ -299,6 +305,8 @@ class AdaptiveLoop:
         if points > _RESERVE_GROWTH * self._points_at_reserve or 2 * self._itinerary.reserve_size <= self._reserve_was:
             lasting = _RESERVE_S * points / (time.perf_counter() - self._started_s)
             reserve = max(_LEAST_RESERVE, int(min(lasting, _RESERVE_SHARE * points)))
+            if timing := self._timing:
+                reserve = max(reserve, int(_ROUND_S / (timing.settle_s + _BRIEF * timing.max_dwell_s)))
             reserve = min(reserve, self._budget - points, limits.SUGGESTIONS)
             self._points_at_reserve = points
             self._reserve_was = reserve

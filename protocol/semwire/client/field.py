@@ -182,9 +182,6 @@ class Field(Writer):
     ) -> Acquisition:
         """This is for `acquire` and for blocks, which have their own stop rule."""
 
-        def look(batch: Batch) -> ArrayLike:
-            return measure(batch.yx.copy(), batch.dwell_s.astype(float)) if timing else measure(batch.yx.copy())
-
         def send(batch: Batch, counts: ArrayLike, unplanned: bool) -> None:
             # Only the loop has these counts, so they are taken before an earlier refusal is raised.
             self._send_points(*self._checked_points(batch.yx, counts, batch.dwell_s if timing else None), unplanned)
@@ -193,7 +190,7 @@ class Field(Writer):
         self._check_writable()
         self._recall_input()
         itinerary = Itinerary(self._opening, self._mask & ~self._excluded, self._spent_s, timing, audit_share)
-        hooks = Hooks(look, send, partial(self._suggestion_query, 1, audit_share, EXPIRE_S, timing), progress)
+        hooks = Hooks(measure, send, partial(self._suggestion_query, 1, audit_share, EXPIRE_S, timing), progress)
         done = AdaptiveLoop(self._session, itinerary, hooks, stop, pace, self._spent_s.size).run()
         self._warn_of(done.health, stacklevel=4)
         return done

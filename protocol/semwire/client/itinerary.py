@@ -63,14 +63,16 @@ class Itinerary:
         if answer.reserve:
             self._reserve = ranked.take(np.s_[first_in_reserve:])
             self._reserve_batch = asked_after
-        if len(dwell_s):
-            self._grid_dwell_s = float(np.sort(dwell_s)[len(dwell_s) // 2])
+        if first_in_reserve:
+            self._grid_dwell_s = float(np.sort(dwell_s[:first_in_reserve])[first_in_reserve // 2])
         return self._still_due(ranked.take(np.s_[:first_in_reserve]), asked_after)
 
     def from_reserve(self, count: int) -> Batch:
-        due = self._still_due(self._reserve, self._reserve_batch)
-        self._reserve = due.take(np.s_[count:])
-        return due.take(np.s_[:count])
+        due = NOWHERE
+        while self.reserve_size and (wanted := count - len(due.yx)):
+            due = due.join(self._still_due(self._reserve.take(np.s_[:wanted]), self._reserve_batch))
+            self._reserve = self._reserve.take(np.s_[wanted:])
+        return due
 
     def audits(self, count: int) -> Batch:
         left_s = self._left_s[tuple(self._audit_yx.T)]
