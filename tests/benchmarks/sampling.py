@@ -16,7 +16,6 @@ from scipy import ndimage
 import semwire
 from semwire.wire.messages import MAX_DWELL_S, SETTLE_S, Timing
 from semwire_node.assembly import build_engine
-from semwire_node.chemistry.minerals import mineral
 from semwire_node.evaluation.saving import DOT_MAPPING, Trials, as_words
 from semwire_node.evaluation.scorecard import Scorecard
 from semwire_node.evaluation.trials import in_label_frame
@@ -89,7 +88,7 @@ def saving(report, data):
 
 
 def bright_in_a_run(first_seed):
-    """For each grain, whether any of its pixels has a phase of its name or its group."""
+    """For each grain, whether any of its pixels has a phase of its name."""
     recipe = Recipe(rare=("Zircon", "Monazite", "Gold", "Barite", "Galena", "Cassiterite"))
     engine = build_engine(Bundle("class-free"))
     fields = []
@@ -104,7 +103,7 @@ def bright_in_a_run(first_seed):
     for rock, field in fields:
         result = field.result()
         for name in recipe.rare:
-            right = [key for key, phase in result.classes.items() if phase.name in (name, mineral(name).group)]
+            right = [key for key, phase in result.classes.items() if phase.name == name]
             grains, count = ndimage.label(rock.labels == rock.classes.index(name), np.ones((3, 3)))
             for grain in (grains == number for number in range(1, count + 1)):
                 if grain.sum() >= 4:

@@ -100,6 +100,9 @@ def mutated(value, rng):
     if isinstance(value, dict):
         key = choose(list(value))
         return value | {key: choose(STAGES) if key == "type" else mutated(value[key], rng)}
+    if dataclasses.is_dataclass(value):
+        key = choose(list(vars(value)))
+        return dataclasses.replace(value, **{key: mutated(getattr(value, key), rng)})
     if value is None or value == ():
         return choose([choose(INTEGERS), choose(FLOATS), choose(TEXTS), (choose(INTEGERS), 1), ("c", choose(INTEGERS))])
     return choose({int: INTEGERS, float: FLOATS, str: TEXTS}[type(value)])

@@ -50,13 +50,14 @@ def test_lines_that_share_a_batch_with_the_deletion_of_their_run_s_name_are_kept
 
 def test_a_call_to_a_paused_worker_is_held_whole_or_not_at_all(serve, tmp_path):
     spawned, rows = serve("--model=demo"), np.arange(15_000) % len(YX)
+    counts = COUNTS + np.uint8(1)  # too dense to be sent sparse, so that the call overflows the write window
     with semwire.connect(spawned.endpoint, spool_dir=tmp_path) as worker:
         field, taken = sem.open_field(worker, ROCK, "run"), 0
         with paused(spawned):
             worker.timeout_s = 0.3
             for _ in range(2):
                 with suppress(semwire.WorkerTimeout):
-                    field.add_points(YX[rows], COUNTS[rows])
+                    field.add_points(YX[rows], counts[rows])
                     taken += len(rows)
             worker.timeout_s = 60
         assert field.result().points == taken == len(rows)

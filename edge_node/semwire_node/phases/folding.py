@@ -92,7 +92,9 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture) -> Blend | None:
     weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else 2)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
-    if not (is_scarce and (apart < _leeway(size) or sigmas < SIGMAS)):
+    # A crack or a pit in a common mineral explains a handful of odd points, but a still rarer mineral does not.
+    leeway = _leeway(size) if (sizes[weights > 0.1] > size).all() else BLEND + FEW / max(size, 1)
+    if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
         return None
     return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
 
@@ -250,7 +252,12 @@ class _Folding:
             return 0.0
         # Adaptive points crowd at edges and fill a gap with blends. By area, a scarce phase drowns in a common one.
         counts, first, second, weights = self._both(index, other)
-        return min(density_between(counts, first, second, each) for each in (weights, np.ones(len(weights))))
+        density = min(density_between(counts, first, second, each) for each in (weights, np.ones(len(weights))))
+        if density < _GAP or not self._layout.is_crowded:
+            return density
+        # Where such points are sparse, a pool may span two minerals of one grey. The longer looks among them do not.
+        counts, weights = self._layout.single_points(np.isin(self.folded.owners, (index, other)))
+        return min(density, density_between(counts, first, second, weights))
 
     def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The sampled counts of two phases, the other's shares, this one's, and each row's weight by its area."""

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire_node.phases.counting import tempered
 from semwire_node.phases.pooling import Pools, evenly
 
 _NEIGHBOURS = 4
 _REGION_POINTS = 6
 _MOST_POINTS = 1500
+_MOST_SINGLE_POINTS = 8000
 # Among random points, the areas that they stand for vary about half as much.
 _CROWDED = 5.0
 
@@ -41,6 +43,12 @@ class Layout(NamedTuple):
         weights = _NEIGHBOURS * pools.sizes / np.maximum(np.bincount(pools.of_point, is_outside.sum(axis=1)), 1)
         pairs = self.labels[own] * count + self.labels[beside]
         return np.bincount(pairs.ravel(), (weights[own] * is_outside).ravel(), count**2).reshape(count, count)
+
+    def single_points(self, is_cluster: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The counts of points of these clusters, and each one's weight by its area."""
+        points = evenly(self.pools.members(np.flatnonzero(is_cluster[self.labels]))[0], _MOST_SINGLE_POINTS)
+        areas = self.pools.points.areas[points]
+        return tempered(self.pools.points.read(points)), areas / areas.mean()
 
     def pooled_points(self, is_cluster: np.ndarray) -> np.ndarray | None:
         """The counts of single points of these clusters, if most of them lie in pools as large as regions."""

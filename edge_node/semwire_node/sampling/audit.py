@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from semwire.maps.audit_order import audit_order
 from semwire.maps.inside import surrounding_labels
@@ -117,11 +118,10 @@ class Auditor:
     def _held_out(self, segmenter: Segmenter, nodes: np.ndarray) -> HeldOut:
         if witness := segmenter.witness:
             return witness.held_out(nodes)
-        # Such a model cannot forget a point, so the pixel halfway to a neighbour stands in. That errs high.
+        # Such a model cannot forget a point, so the pixel halfway to the nearest other stands in.
         graph = segmenter.graph
         yx = graph.yx[nodes]
-        starts, others = graph.point_neighbours(nodes.astype(np.int32))
-        beside = graph.yx[np.where(np.diff(starts) > 0, np.append(others, 0)[starts[:-1]], nodes)]
+        beside = graph.yx[KDTree(graph.yx, balanced_tree=False).query(yx, [2])[1][:, 0]]
         there = tuple(((yx + beside) // 2).T)
         shown = self._shown
         return HeldOut(shown.labels[there], doubt_of(shown.confidence[there]), shown.labels[tuple(yx.T)])
