@@ -92,16 +92,18 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture) -> Blend | None:
     weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else 2)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
-    # A crack or a pit in a common mineral explains a handful of odd points, but a still rarer mineral does not.
-    leeway = _leeway(size) if (sizes[weights > 0.1] > size).all() else BLEND + FEW / max(size, 1)
+    leeway = _leeway(size, (sizes[weights > 0.1] > size).all())
     if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
         return None
     return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
 
 
-def _leeway(size: float) -> float:
-    """How far a cluster of this many points may lie off a blend, and still be one."""
-    return BLEND + FEW / max(size, 1) + FEW / (1 + (size / _HANDFUL) ** 3)
+def _leeway(size: float, may_be_pitted: bool) -> float:
+    """How far a cluster of this many points may lie off a blend, and still be one.
+
+    A crack or a pit in a common mineral explains a handful of odd points, but another handful does not.
+    """
+    return BLEND + FEW / max(size, 1) + (FEW / (1 + (size / _HANDFUL) ** 3) if may_be_pitted else 0)
 
 
 class _Folding:
@@ -207,7 +209,7 @@ class _Folding:
                 parts = shares(sums[np.append(purer, hosts)])
                 weights = blend(sums[diluted], parts, 4)
                 apart, sigmas = distance(sums[diluted], weights @ parts, sums[purer].sum() / (weights[0] ** 2 + 1e-6))
-                fits = apart < _leeway(sizes[index]) or sigmas < SIGMAS
+                fits = apart < _leeway(sizes[index], sizes[other] > _HANDFUL) or sigmas < SIGMAS
                 if fits and weights[0] > _LEAST_UNDILUTED and not self._is_coherent(diluted):
                     return other
         return None
