@@ -1,6 +1,5 @@
 """The semwire client: send tiles and points to a worker, and receive its maps."""
 
-from semwire.client.acquisition import Acquisition
 from semwire.client.block import BlockProgress
 from semwire.client.field import Field
 from semwire.client.instrument import Instrument, Site, site_grid
@@ -8,6 +7,7 @@ from semwire.client.library import PhaseSpectrum
 from semwire.client.run import Run
 from semwire.client.strip import Strip
 from semwire.client.subscription import Subscription, subscribe
+from semwire.client.terms import Acquisition
 from semwire.client.worker import Worker, connect
 from semwire.errors import HealthWarning, InputError, ProtocolError, SemwireError, WorkerError, WorkerTimeout
 from semwire.maps.band import Band

@@ -16,6 +16,7 @@ from scipy import ndimage
 import semwire
 from semwire.wire.messages import MAX_DWELL_S, SETTLE_S, Timing
 from semwire_node.assembly import build_engine
+from semwire_node.evaluation.marking import Marker
 from semwire_node.evaluation.saving import DOT_MAPPING, Trials, as_words
 from semwire_node.evaluation.scorecard import Scorecard
 from semwire_node.evaluation.trials import in_label_frame
@@ -67,7 +68,7 @@ def scorecards(data, name):
         for step in (2, 3, 4, 6):
             yx = pattern("grid", specimen.shape, step**-2, None)
             dwell_s = trials.dot_mapping_s / 10 / len(yx) - SETTLE_S
-            grids[step] = Scorecard.median_of(trials.score(trials.plain(yx, dwell_s, seed)) for seed in SEEDS)
+            grids[step] = Scorecard.median_of(trials.marker.score(trials.plain(yx, dwell_s, seed)) for seed in SEEDS)
         return trials.saving(SEEDS), grids
 
 
@@ -147,7 +148,7 @@ def one_interval_run(data, seed):
     segmenter = field.live.segmenter
     result = field.close()
     error = np.mean(in_label_frame(result.labels, result.registration) != full_eds_map(segmenter, specimen, rng))
-    modal = Trials(None, specimen).tables(result).modal
+    modal = Marker(specimen).tables(result).modal
     true = np.bincount(specimen.labels[specimen.labels >= 0], minlength=len(specimen.classes) + 1)
     true = 100 * true / true.sum()
     columns = [
@@ -201,16 +202,15 @@ def in_real_time(worker, name, rock, **budget):
     spans = []
 
     def measure(yx, dwell_s=None):
-        spans.append(timed(instrument.measure, yx, np.full(len(yx), MAX_DWELL_S) if dwell_s is None else dwell_s))
-        counts = spans[-1][1]
-        spans[-1] = spans[-1][0]
+        seconds, counts = timed(instrument.measure, yx, np.full(len(yx), MAX_DWELL_S) if dwell_s is None else dwell_s)
+        spans.append(seconds)
         return counts
 
     field = sem.open_field(worker, rock, name)
     with warnings.catch_warnings(action="ignore"):
         done = field.acquire(lambda _: rock.image, measure, **budget)
         result = field.close()
-    return done, 1 - sum(spans) / done.seconds, Trials(None, rock).score(result).pixels
+    return done, 1 - sum(spans) / done.seconds, Marker(rock).score(result).pixels
 
 
 def keeping_up(report, data):
@@ -233,7 +233,7 @@ def keeping_up(report, data):
                 unplanned = 100 * sum(done.grid_points for done, _, _ in runs) / points
                 report.target(f"{what}: not adaptive", unplanned, "<", 5, "%", detail)
                 idle = 100 * np.mean([idle for _, idle, _ in runs])
-                report.target(f"{what}: the beam idles", idle, "<", 100 if is_busy else 2, "%")
+                report.target(f"{what}: the beam idles", idle, "<", 2, "%")
 
 
 def suggest_time(report, data):

@@ -315,3 +315,19 @@ def test_the_phenom_driver_maps_a_stand_in(shared, worker, tmp_path, monkeypatch
     result = worker.run("phenom").field("r1c2").result()
     is_quartz = np.isin(result.labels, [key for key, phase in result.classes.items() if phase.name == "Quartz"])
     assert np.mean(is_quartz == (ROCK.labels[:80, 100:] == 0)) > 0.95 and result.offset == (0, 0)
+
+
+def test_counts_that_were_measured_are_delivered_when_the_instrument_fails(worker):
+    field = sem.open_field(worker, IN_WINDOWS, "failing")
+    dwelling = Dwelling(IN_WINDOWS, 0)
+    sizes = []
+
+    def measure(yx, dwell_s):
+        if len(sizes) == 5:
+            raise OSError("the vacuum failed")
+        sizes.append(len(yx))
+        return dwelling(yx, dwell_s)
+
+    with pytest.raises(OSError, match="vacuum"):
+        field.acquire(lambda _: IN_WINDOWS.image, measure, beam_s=5.0)
+    assert field.result().points == sum(sizes)

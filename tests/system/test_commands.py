@@ -88,7 +88,8 @@ def test_the_readme_client_runs(capsys):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     with spawn_worker() as spawned:
         exec(code.replace("tcp://127.0.0.1:5555", spawned.endpoint), {})
-    assert "Quartz" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Quartz" in printed and "Estimate(" in printed
 
 
 def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypatch):

@@ -4,7 +4,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 import semwire
 from semwire.maps.mirror import Result
-from semwire.mineralogy import Tables
 from semwire.wire.messages import MAX_DWELL_S, SETTLE_S
 from semwire_node.arrays import slices
 from semwire_node.evaluation.baselines import bse_watershed, nearest_point
-from semwire_node.evaluation.scorecard import Reference, Scorecard
-from semwire_node.evaluation.trials import class_names, in_label_frame
+from semwire_node.evaluation.marking import Marker
+from semwire_node.evaluation.scorecard import Scorecard
+from semwire_node.evaluation.trials import in_label_frame
 from semwire_node.instruments import sem
 from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.patterns import pattern
@@ -84,11 +84,9 @@ class Trials:
     """Each is a run of its own on this worker, and is deleted afterwards."""
 
     def __init__(self, worker: semwire.Worker, specimen: Specimen) -> None:
-        assert specimen.labels is not None
         self._worker = worker
         self._specimen = specimen
-        self._is_scored = specimen.labels >= 0
-        self._reference = Reference(specimen.labels, len(specimen.classes))
+        self.marker = Marker(specimen)
         self._grid = pattern("grid", specimen.shape, DOT_MAPPING, np.random.default_rng(0))
         self.dot_mapping_s = len(self._grid) * (MAX_DWELL_S + SETTLE_S)
 
@@ -96,7 +94,7 @@ class Trials:
         adaptive: dict[float, list[Scorecard]] = {ratio: [] for ratio in sorted(ratios)}
         work = [(ratio, seed) for ratio in adaptive for seed in seeds]
         for ratio, seed in tqdm(work, unit=" maps", disable=None, leave=False):
-            adaptive[ratio].append(self.score(self.adaptive(self.dot_mapping_s / ratio, seed)))
+            adaptive[ratio].append(self.marker.score(self.adaptive(self.dot_mapping_s / ratio, seed)))
         return Saving(self.dot_mapping_s, [self.dot_mapping(seed) for seed in seeds], adaptive)
 
     def dot_mapping(self, seed: int) -> Scorecard:
@@ -104,9 +102,9 @@ class Trials:
         yx = np.argwhere(result.measured)
         own = result.labels[result.measured]
         maps = nearest_point(self._specimen.shape, yx, own), bse_watershed(self._specimen.image, yx, own)
-        meanings = self.meanings(result)
+        meanings = self.marker.meanings(result)
         return Scorecard.best_of(
-            self._reference.score(meanings[in_label_frame(each, result.registration)]) for each in maps
+            self.marker.reference.score(meanings[in_label_frame(each, result.registration)]) for each in maps
         )
 
     def plain(self, yx: np.ndarray, dwell_s: float, seed: int) -> Result:
@@ -120,44 +118,6 @@ class Trials:
         with self._field(seed) as field:
             field.acquire(None, Dwelling(self._specimen, seed), beam_s=beam_s, patience_s=None, dead_points=None)
             return field.close()
-
-    def meanings(self, result: Result) -> np.ndarray:
-        """The reference class of each label, or -1."""
-        specimen = self._specimen
-        yx = np.clip(result.registration.aim(np.argwhere(result.measured), 0), 0, np.array(specimen.shape) - 1)
-        names = class_names(specimen, result, yx)
-        spelling = {name.casefold(): index for index, name in reversed(list(enumerate(specimen.classes)))}
-        meanings = np.full(max(names, default=0) + 2, -1)
-        meanings[list(names)] = [spelling.get(name.casefold(), -1) for name in names.values()]
-        return meanings
-
-    def tables(self, result: Result) -> Tables:
-        """Over the pixels that the reference labels, with its classes as the phases. One more holds the rest."""
-        classes = (*self._specimen.classes, "none")
-        meanings = self.meanings(result) % len(classes)
-        labels = np.where(self._is_scored, meanings[in_label_frame(result.labels, result.registration)], -1)
-        known = result.classes
-        as_reference = replace(
-            result,
-            labels=labels.astype(np.int16),
-            _confidence=in_label_frame(result._confidence, result.registration),
-            classes={key: semwire.Phase(key, f"class {name}", "#000000") for key, name in enumerate(classes)},
-            checks=tuple(
-                (int(meanings[said]), int(meanings[own]), *rest)  # type: ignore[misc]
-                for said, own, *rest in result.checks
-                if said in known and own in known
-            ),
-            regions=None,
-        )
-        return Tables([as_reference])
-
-    def score(self, result: Result) -> Scorecard:
-        """Contacts are read from the report's table, and the rest from the map."""
-        table = self.tables(result).contacts
-        contacts = np.zeros((len(self._specimen.classes) + 1,) * 2)
-        contacts[table["phase"], table["other"]] = table["length_um"]
-        labels = self.meanings(result)[in_label_frame(result.labels, result.registration)]
-        return self._reference.score(labels, contacts)
 
     @contextmanager
     def _field(self, seed: int) -> Iterator[semwire.Field]:

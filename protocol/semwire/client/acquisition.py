@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike
 
 from semwire.client.itinerary import NOWHERE, Batch, Itinerary, short_path_order
 from semwire.client.session import Session
-from semwire.errors import InputError
+from semwire.client.terms import Acquisition, Pace, StopRule
 from semwire.maps.adaptivity import not_adaptive
 from semwire.wire import limits
-from semwire.wire.messages import Concern, Estimate, Suggest, Suggestions
+from semwire.wire.messages import Concern, Suggest, Suggestions
 
-DEAD_POINTS = 300
 _STAYED_DEAD = (
     "the last {:,} spectra were empty, so the loop stopped. Check that the beam is on and the detector is in and "
     "counting, then call acquire again"
@@ -42,64 +41,7 @@ _OPENING_AUDITS = 40
 _GLANCE = 1 << 14
 
 
-@dataclass(frozen=True)
-class StopRule:
-    """The loop ends at the first of these that is met."""
-
-    budget: float | int | None
-    """A float is a share of the field's pixels, an int a number of points."""
-    time_s: float | None
-    error: float | None
-    """Met when the upper end of the estimate's 95% interval is no more than this."""
-    dead_points: int | None = DEAD_POINTS
-    """Met when this many spectra in a row were empty."""
-    beam_s: Callable[[Suggestions | None], float] | None = None
-    """The beam time that may be spent, given the worker's latest answer."""
-    cancel: Callable[[], object] | None = None
-
-    def __post_init__(self) -> None:
-        if self.budget is None and self.time_s is None and self.error is None and self.beam_s is None:
-            raise InputError("bad_value", "the loop would never stop; give a budget, beam_s, time_s or target_error")
-        if self.budget is not None and not (
-            0 < self.budget <= 1 if isinstance(self.budget, float) else self.budget > 0
-        ):
-            raise InputError("bad_value", f"budget is {self.budget}; give a share like 0.03 or a count like 5000")
-        if self.error is not None and not 0 < self.error < 1:
-            raise InputError("bad_value", f"target_error is {self.error}; give a share, like 0.05")
-        if self.dead_points is not None and self.dead_points < 1:
-            raise InputError("bad_value", f"dead_points is {self.dead_points}; give a count like 300, or None")
-
-    def points(self, pixels: int) -> int:
-        return max(1, round(self.budget * pixels)) if isinstance(self.budget, float) else self.budget or 1 << 62
-
-
-@dataclass(frozen=True)
-class Acquisition:
-    points: int
-    grid_points: int
-    """How many of them came from a plain grid because the worker was slow or away."""
-    seconds: float
-    stopped_by: str
-    """`budget`, `time`, `error`, `dead_detector`, `cancelled`, or `exhausted` if no pixel was left."""
-    estimate: Estimate | None
-    health: tuple[Concern, ...] = ()
-    """As the worker last reported it."""
-    beam_s: float = 0.0
-    """The dwells and the settling, if the loop chose the dwells."""
-    reserve_points: int = 0
-    """How many points came from the reserve because an answer was late."""
-
-
-@dataclass(frozen=True)
-class Pace:
-    batch: int | None
-    patience_s: float | None
-    """None waits for the worker to finish with each batch."""
-    short_travel: bool
-
-    def __post_init__(self) -> None:
-        if self.batch is not None and self.batch < 1:
-            raise InputError("bad_value", f"batch is {self.batch}; it must be at least 1")
+_Measured = tuple[Batch, ArrayLike, bool]
 
 
 class Hooks(NamedTuple):
@@ -113,7 +55,9 @@ class Hooks(NamedTuple):
 
 
 class AdaptiveLoop:
-    def __init__(self, session: Session, itinerary: Itinerary, hooks: Hooks, stop: StopRule, pace: Pace, pixels: int):
+    def __init__(
+        self, session: Session, itinerary: Itinerary, hooks: Hooks, stop: StopRule, pace: Pace, pixels: int
+    ) -> None:
         self._session = session
         self._itinerary = itinerary
         self._hooks = hooks
@@ -132,9 +76,8 @@ class AdaptiveLoop:
         self._is_answer_late = False
         self._is_worker_away = False
         self._empty_points = 0
-        self._unsent: tuple[Batch, ArrayLike, bool] | None = None
+        self._unsent: _Measured | None = None
         self._courier: ThreadPoolExecutor | None = None
-        self._errand: Future[None] | None = None
 
     def run(self) -> Acquisition:
         with ExitStack() as stack:
@@ -218,28 +161,30 @@ class AdaptiveLoop:
             self._asked_after = self._itinerary.batches + (source == "answer")
         self._itinerary.note(batch)
         arguments = (batch.yx.copy(), batch.dwell_s.astype(float)) if self._timing else (batch.yx.copy(),)
-        if self._courier:
-            self._errand = self._courier.submit(self._send_and_ask)
-        counts = np.array(self._hooks.measure(*arguments))
+        errand = self._courier.submit(self._send_and_ask, self._take_unsent()) if self._courier else None
         try:
-            if self._errand:
-                self._errand.result()
-        finally:
+            counts = np.array(self._hooks.measure(*arguments))
             self._unsent = batch, counts, source == "grid"
-        self._empty_points = (
-            0 if counts.ravel()[-_GLANCE:].any() or counts.any() else self._empty_points + len(batch.yx)
-        )
+        finally:
+            if errand:
+                errand.result()
+        is_alive = counts.ravel()[-_GLANCE:].any() or counts.any()
+        self._empty_points = 0 if is_alive else self._empty_points + len(batch.yx)
         if not self._courier:
             self._send()
 
-    def _send(self) -> None:
+    def _take_unsent(self) -> _Measured | None:
         unsent = self._unsent
         self._unsent = None
-        if unsent:
+        return unsent
+
+    def _send(self) -> None:
+        if unsent := self._take_unsent():
             self._hooks.send(*unsent)
 
-    def _send_and_ask(self) -> None:
-        self._send()
+    def _send_and_ask(self, unsent: _Measured | None) -> None:
+        if unsent:
+            self._hooks.send(*unsent)
         self._ask_ahead()
 
     def _batch_size(self) -> int:
@@ -267,7 +212,7 @@ class AdaptiveLoop:
         while True:
             if not self._is_asking and not len(self._planned.yx):
                 self._asked_after = self._itinerary.batches
-                self._send_and_ask()
+                self._send_and_ask(self._take_unsent())
             has_answer = self._collect(0 if self._is_answer_late else patience_s)
             self._is_answer_late = not has_answer
             if not len(self._planned.yx):

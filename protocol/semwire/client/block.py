@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from semwire.client.acquisition import Acquisition, Pace, StopRule
 from semwire.client.arguments import as_image
 from semwire.client.budget import BlockBudget
 from semwire.client.field import Field
 from semwire.client.instrument import Instrument, Site
 from semwire.client.resending import resend, spools_for
 from semwire.client.session import Session
+from semwire.client.terms import Acquisition, Pace, StopRule
 from semwire.errors import InputError
 from semwire.wire import checks
 from semwire.wire.messages import AddTile, Concern, FieldInfo, OpenField, RunInfo, Suggestions, Timing

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semwire.client.acquisition import DEAD_POINTS, Acquisition, AdaptiveLoop, Hooks, Pace, StopRule
+from semwire.client.acquisition import AdaptiveLoop, Hooks
 from semwire.client.arguments import as_array, as_image, as_pair, as_stages
 from semwire.client.itinerary import Batch, Itinerary, short_path_order
 from semwire.client.session import Session
+from semwire.client.terms import DEAD_POINTS, Acquisition, Pace, StopRule
 from semwire.client.writer import Writer
 from semwire.errors import HealthWarning, InputError, WorkerError
 from semwire.maps.mirror import Mirror, Result

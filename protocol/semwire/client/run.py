@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from semwire.client.acquisition import DEAD_POINTS, Pace
 from semwire.client.arguments import as_integer, as_pair, as_phase_id
 from semwire.client.block import Block, BlockOptions, BlockProgress
 from semwire.client.field import Field
@@ -20,6 +19,7 @@ from semwire.client.listing import describe_run, list_fields
 from semwire.client.region import measure_region
 from semwire.client.session import Session
 from semwire.client.strip import Strip
+from semwire.client.terms import DEAD_POINTS, Pace
 from semwire.errors import InputError
 from semwire.mineralogy import Tables
 from semwire.wire import checks
