@@ -1,12 +1,12 @@
 """How far the map disagrees with a full EDS map, by points that were drawn uniformly.
 
-Each audit is judged by the present map with that point left out. The errors seen, over the errors that the map
-expected there, scale what it expects of all its pixels. Nothing is remembered: the audits follow from the input.
+Each audit is judged by the present map with that point left out. That tells how often a pixel of each
+confidence is wrong, which is then summed over the map. Nothing is remembered: the audits follow from the input.
 """
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -27,11 +27,16 @@ _CHECKED_POINTS = 4000
 _GLIMPSE_PIXELS = 40_000
 # A point counts as an audit with this share of the dwell that audits have.
 FULL_DWELL = 0.9
-# The logarithm of a map's true error over the one that it expects, on the training maps and simulated rock, is about
-# a Student's t with this centre, scale and freedom. Leaving a point out moves it by about the bias.
-_CENTRE, _SCALE, _FREEDOM = -0.1, 0.5, 4
-_BIAS = 0.06
-_LOG_RATIOS = np.linspace(-5, 6, 551)
+# A pixel with doubt d is wrong with the chance ratio * _PIVOT * (d / _PIVOT) ** power. In clean, coarse rock only the
+# most doubtful pixels ever are, and those are what leaving a point out makes more of. The priors are from the
+# training maps and simulated rock; that of the ratio's logarithm is a Student's t with this centre, scale and freedom.
+_PIVOT = 0.3
+_POWERS = np.array([1, 1.5, 2, 3])
+_POWER_CHANCES = np.array([0.4, 0.25, 0.2, 0.15])
+_CENTRE, _SCALE, _FREEDOM = -0.2, 0.5, 4
+_LOG_RATIOS = np.linspace(-3, 5, 81)
+# However many audits there are, they count as no more than this many that failed.
+_MOST_FAILURES = 150
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,9 @@ class Auditor:
             return AuditFacts(checks=checks)
         said, doubts, own = self._held_out(segmenter, nodes)
         is_wrong = said != own if shown_as is None else shown_as[said] != shown_as[own]
-        pixels, expected = self._expected_error()
+        pixels, histogram = self._confidences()
         pairs = tuple((*pair, count) for pair, count in Counter(zip(said.tolist(), own.tolist(), strict=True)).items())
-        return AuditFacts(_estimate(is_wrong, doubts + 0.002, expected), pairs, pixels, checks)
+        return AuditFacts(_estimate(is_wrong, doubts, histogram), pairs, pixels, checks)
 
     def _checks(self, segmenter: Segmenter) -> tuple[Check, ...]:
         """Any point shows how the map errs where it has that much doubt, whether or not it is an audit."""
@@ -126,8 +131,8 @@ class Auditor:
         shown = self._shown
         return HeldOut(shown.labels[there], doubt_of(shown.confidence[there]), shown.labels[tuple(yx.T)])
 
-    def _expected_error(self) -> tuple[int, float]:
-        """How many pixels the audits stand for, and the map's own estimate of its error there."""
+    def _confidences(self) -> tuple[int, np.ndarray]:
+        """How many pixels the audits stand for, and a histogram of the map's confidence there."""
         height, width = self._inputs.shape
         step = max(1, int((height * width / _GLIMPSE_PIXELS) ** 0.5)) | 1
         glimpse = np.s_[:height:step, :width:step]
@@ -135,18 +140,27 @@ class Auditor:
         if self._inputs.mask is not None:
             is_counted &= self._inputs.mask[glimpse]
         confidence = self._shown.confidence[glimpse][is_counted]
-        return round(is_counted.mean() * height * width), float(doubt_of(confidence.mean() if len(confidence) else 0))
+        return round(is_counted.mean() * height * width), np.bincount(confidence, minlength=256) + 1e-9
 
 
-def _estimate(is_wrong: np.ndarray, doubts: np.ndarray, expected_error: float) -> Estimate:
-    """The posterior of the error. With few audits it stays near what the map expects."""
-    wrong = is_wrong.sum()
-    # Failures scatter less than a Poisson count as far as the doubts foretold which they would be.
-    residuals = is_wrong - doubts * wrong / doubts.sum()
-    scatter = (residuals @ residuals + 2) / (wrong + 2) + _BIAS**2 * wrong
-    nats = (wrong * _LOG_RATIOS - np.exp(_LOG_RATIOS) * doubts.sum()) / scatter
-    nats -= (_FREEDOM + 1) / 2 * np.log1p(((_LOG_RATIOS - _CENTRE) / _SCALE) ** 2 / _FREEDOM)
-    chances = np.exp(nats - nats.max())
-    ratios = np.exp(np.interp([0.5, 0.025, 0.975], (np.cumsum(chances) - chances / 2) / chances.sum(), _LOG_RATIOS))
-    error, low, high = np.minimum(ratios * expected_error, 1).tolist()
+@cache
+def _chances_of_error() -> np.ndarray:
+    """(powers * ratios, 256 steps of confidence)"""
+    curves = _PIVOT * (doubt_of(np.arange(256)) / _PIVOT) ** _POWERS[:, None, None]
+    return np.minimum(np.exp(_LOG_RATIOS)[:, None] * curves, 0.9).reshape(-1, 256).astype(np.float32)
+
+
+def _estimate(is_wrong: np.ndarray, doubts: np.ndarray, histogram: np.ndarray) -> Estimate:
+    """The posterior of the error of a map with this histogram of confidence."""
+    chances = _chances_of_error()
+    steps = np.round(255 * np.clip(1 - doubts, 0, 1)).astype(int)
+    failed, passed = (np.bincount(steps[rows], minlength=256) for rows in (is_wrong, ~is_wrong))
+    nats = (np.log(chances) @ failed + np.log1p(-chances) @ passed) / (1 + failed.sum() / _MOST_FAILURES)
+    by_ratio = -(_FREEDOM + 1) / 2 * np.log1p(((_LOG_RATIOS - _CENTRE) / _SCALE) ** 2 / _FREEDOM)
+    nats += (np.log(_POWER_CHANCES)[:, None] + by_ratio).ravel()
+    errors = chances @ (histogram / histogram.sum())
+    order = np.argsort(errors, kind="stable")
+    weights = np.exp(nats - nats.max())[order]
+    below = (np.cumsum(weights) - weights / 2) / weights.sum()
+    error, low, high = np.interp([0.5, 0.025, 0.975], below, errors[order]).tolist()
     return Estimate(error, low, high, len(is_wrong))
