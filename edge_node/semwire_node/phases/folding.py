@@ -92,7 +92,7 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture) -> Blend | None:
     weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else 2)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
-    leeway = _leeway(size, (sizes[weights > 0.1] > size).all())
+    leeway = _leeway(size, bool((sizes[weights > 0.1] > size).all()))
     if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
         return None
     return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
