@@ -7,8 +7,9 @@ TRACER := $(if $(filter Linux,$(shell uname)),strace:strace)
 demo: .venv/node.stamp
 	$(BIN)/semwire demo $(ARGS)
 
+# Each core runs its own tests, so the libraries' threads would only fight each other.
 test: .venv/dev.stamp programs protocol/examples/node/node_modules
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .
