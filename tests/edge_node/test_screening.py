@@ -55,7 +55,7 @@ def test_empty_spectra_are_a_concern_and_change_no_share(default_bundle, specime
     engine = build_engine(default_bundle)
     result = acquire(engine, specimen, flaws, share=0.08).close()
     clean = shares_by_name(acquire(build_engine(default_bundle), specimen, share=0.08).close())
-    assert codes(result) == ["empty_spectra"] and (result.labels >= 0).all()
+    assert codes(result) == ["empty_spectra"] and (result.labels >= 0).all() and result.checks
     assert shares_by_name(result) == pytest.approx(clean, abs=2)
     assert engine.answer_now(GetPhases(1, "run")).points.sum() == result.measured.sum() < 0.75 * result.points
 

@@ -79,12 +79,15 @@ class FieldView:
     def result(self, since: int, ref: int) -> Change:
         """A change with the audits that a report needs."""
         change = self.change(since, ref)
+        audit = self.record.audit
+        shown_as = self.scope.classes.shown_as
+        if self._is_checked:
+            checks = tuple((shown_as(check[0]), shown_as(check[1]), *check[2:]) for check in audit.checks)
+            change = replace(change, checks=checks)
         if not self._is_audited:
             return change
-        shown_as = self.scope.classes.shown_as
-        audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in self.record.audit.pairs)
-        checks = tuple((shown_as(said), shown_as(own), *sums) for said, own, *sums in self.record.audit.checks)
-        return replace(change, audits=audits, audited_pixels=self.record.audit.pixels, checks=checks)  # type: ignore[arg-type]
+        audits = tuple((shown_as(said), shown_as(own), count) for said, own, count in audit.pairs)
+        return replace(change, audits=audits, audited_pixels=audit.pixels)
 
     def phase_sums(self) -> PhaseSums:
         if self.live:
@@ -104,6 +107,13 @@ class FieldView:
         """Audits judged the model's labels, and say nothing of others."""
         overlay = self.record.current_overlay
         return self.record.shown.is_auditable and not (overlay and overlay.relabelled)
+
+    @property
+    def _is_checked(self) -> bool:
+        """The points that came before a detector died still show how the map errs."""
+        overlay = self.record.current_overlay
+        is_sound = all(concern.code in ("empty_spectra", "not_adaptive") for concern in self.record.shown.health)
+        return is_sound and not (overlay and overlay.relabelled)
 
     def _model_map(self) -> PublishedMap | None:
         if self.live:

@@ -23,7 +23,9 @@ def spawn_worker(*options: str) -> Iterator[WorkerProcess]:
     with tempfile.TemporaryDirectory(prefix="semwire-") as scratch:
         usual = ["--endpoint=tcp://127.0.0.1:*", f"--data-dir={scratch}", "--log-level=warning", "--until-eof"]
         command = [sys.executable, "-m", "semwire_node.cli", "serve", *usual, *options]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        # Ctrl-C is for the command, which may still have input to deliver. The worker ends with its standard input.
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as process:
             assert process.stdout is not None
             try:
                 if not (ready := re.search(r"tcp://\S+", process.stdout.readline())):
