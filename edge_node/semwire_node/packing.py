@@ -8,9 +8,13 @@ import msgpack
 import numpy as np
 
 _ARRAY = 1
+# Less is only wrapped. A single sparse spectrum would take longer to squeeze than to store.
+_LEAST_SQUEEZED_BYTES = 900
 
 
 def compress(data: bytes) -> bytes:
+    if len(data) < _LEAST_SQUEEZED_BYTES:
+        return zlib.compress(data, 0, wbits=9)
     # Spectra and maps are mostly runs; looking for other repeats is slower and gains nothing.
     # For short data, clearing the default tables would take longer than the compressing.
     compressor = zlib.compressobj(

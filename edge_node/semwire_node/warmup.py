@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from semwire.wire.messages import AddPoints, AddTile, CloseField, GetResult, OpenField, StartRun, Suggest
+from semwire.wire.messages import AddPoints, AddTile, CloseField, GetResult, OpenField, StartRun, Suggest, Timing
 from semwire_node.assembly import build_engine
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.model import MODELS
@@ -13,7 +13,7 @@ from semwire_node.strips.warmup import warm_up_strips
 _SIDE = 96
 _OFFSET = 3
 # Counts are stored in the smallest type that holds them, and each type is compiled apart. Weak spectra are pooled.
-_DOSES = ((np.s_[:198], 0.2), (np.s_[197:199], 1 << 10), (np.s_[199:], 1 << 17))
+_DOSES = ((np.s_[:198], 3), (np.s_[197:199], 1 << 10), (np.s_[199:], 1 << 17))
 
 
 def warm_up(bundle: Bundle) -> None:
@@ -39,7 +39,7 @@ def _map_squares(bundle: Bundle) -> None:
     yx = rng.integers(0, _SIDE - _OFFSET, (200, 2))
     for rows, mean in _DOSES if len(channels) else ():
         engine.apply(AddPoints(*address, yx[rows], rng.poisson(mean * spectra[squares[tuple(yx[rows].T + _OFFSET)]])))
-        engine.answer_now(Suggest(0, "run", "field", 5))
+        engine.answer_now(Suggest(0, "run", "field", 5, timing=Timing() if mean > 10 else None))
         engine.finish()
     engine.apply(CloseField(*address))
     engine.answer_now(GetResult(0, "run", "field"))

@@ -46,7 +46,7 @@ def corners(formula: str) -> np.ndarray:
             "bad_formula",
             f"cannot read the formula {formula!r:.80}: {error}; write it like K(Mg,Fe)3AlSi3O10(OH)2 or CaSO4·2H2O",
         ) from None
-    return np.unique([as_composition(row) for row in rows], axis=0)
+    return np.array(sorted({tuple(as_composition(row).tolist()) for row in rows}))
 
 
 def composition_of(formula: str) -> np.ndarray:

@@ -1,14 +1,13 @@
 """`semwire runs`"""
 
 import json
-import math
 from argparse import Namespace
 
-import numpy as np
 from tqdm import tqdm
 
 import semwire
 from semwire.errors import InputError
+from semwire.wire.checks import unpacked_mask
 from semwire.wire.messages import AddPoints, AddTile, ExcludePixels, SetMask
 from semwire_node.cli.connection import reach_worker
 
@@ -57,7 +56,7 @@ def _reprocess(worker: semwire.Worker, name: str, new_name: str) -> None:
             elif isinstance(write, AddPoints):
                 field.add_points(write.yx, write.data, dwell_s=write.dwell_s)
             elif isinstance(write, SetMask | ExcludePixels):
-                mask = np.unpackbits(write.bits, count=math.prod(entry.shape)).reshape(entry.shape)
+                mask = unpacked_mask(write.bits, entry.shape)
                 if isinstance(write, SetMask):
                     field.set_mask(mask)
                 else:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire.wire.checks import unpacked_mask
 from semwire_node.arrays import grown, kernel
 from semwire_node.inference.measurements import Counts, Values
 from semwire_node.screening.borders import Borders, find_borders
@@ -140,13 +141,13 @@ class FieldInputs:
         return doses * self.to_dwell(points, dwell_s) if self.has_dwells else doses
 
     def set_mask(self, bits: np.ndarray) -> None:
-        self.mask = self._unpacked(bits)
+        self.mask = unpacked_mask(bits, self.shape)
         self.masks += 1
 
     def exclude(self, bits: np.ndarray, undo: bool) -> None:
         if self._excluded_by_user is None:
             self._excluded_by_user = np.zeros(self.shape, np.bool_)
-        self._excluded_by_user[self._unpacked(bits)] = not undo
+        self._excluded_by_user[unpacked_mask(bits, self.shape)] = not undo
         self._join_excluded()
         self.masks += 1
 
@@ -160,9 +161,6 @@ class FieldInputs:
         self._touched = []
         self._taken = self._points
         return batch
-
-    def _unpacked(self, bits: np.ndarray) -> np.ndarray:
-        return np.unpackbits(bits, count=self.scanned.size).reshape(self.shape).view(bool)
 
     def _join_excluded(self) -> None:
         excluded = np.ones(self.shape, np.bool_)

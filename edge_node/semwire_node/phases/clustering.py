@@ -50,9 +50,12 @@ def halve(counts: np.ndarray, weights: np.ndarray) -> Generator[int, None, tuple
     """The best two clusters of these rows, and by how much they raise the log likelihood."""
     mean = shares(weights[:, 0] @ counts).astype(np.float32)
     totals = counts.sum(axis=1, keepdims=True)
-    residuals = (counts - totals * mean) / np.sqrt((totals + 1) * (mean + 0.3 / len(mean))) * np.sqrt(weights)
+    residuals = totals * -mean
+    residuals += counts
+    residuals *= np.sqrt(weights / (totals + 1))
+    residuals /= np.sqrt(mean + 0.3 / len(mean))
     # The direction of most variance, by power iteration from the row that lies furthest out.
-    direction = residuals.T @ np.sign(residuals @ residuals[(residuals**2).sum(axis=1).argmax()])
+    direction = residuals.T @ np.sign(residuals @ residuals[np.einsum("ij,ij->i", residuals, residuals).argmax()])
     for _ in range(6):
         direction = residuals.T @ (residuals @ (direction / (np.linalg.norm(direction) + 1e-9)))
     side = (residuals @ direction > 0)[:, None]

@@ -56,8 +56,21 @@ class Mixture(NamedTuple):
 
     def posterior(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's probability of each phase, and its log likelihood."""
+        return self.classifier().posterior(counts)
+
+    def classifier(self) -> "Classifier":
         prior = np.log((self.sizes + 1e-3) / self.sizes.sum())
-        scores = counts @ np.log(shares(self.sums)).T.astype(np.float32) + prior.astype(np.float32)
+        return Classifier(np.log(shares(self.sums)).T.astype(np.float32), prior.astype(np.float32))
+
+
+class Classifier(NamedTuple):
+    """A mixture's logarithms, for those who judge a few points at a time."""
+
+    log_shares: np.ndarray
+    log_priors: np.ndarray
+
+    def posterior(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = counts @ self.log_shares + self.log_priors
         best = scores.max(axis=1, keepdims=True)
         odds = np.exp(np.maximum(scores - best, -60))
         total = odds.sum(axis=1, keepdims=True)

@@ -95,6 +95,8 @@ def first_new(counts: np.ndarray, labels: np.ndarray, phases: Mixture) -> int | 
     sums = phases.sums[labels]
     apart, sigmas = distance(counts, shares(sums), sums.sum(axis=1))
     suspects = np.flatnonzero((apart > BLEND + FEW) & (sigmas > SIGMAS))
+    if not len(suspects):
+        return None
     worst_first = suspects[np.argsort(-apart[suspects], kind="stable")][:_MOST_FOUNDERS]
     return next((int(row) for row in worst_first if as_blend(counts[row], 1, phases) is None), None)
 

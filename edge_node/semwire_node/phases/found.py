@@ -1,5 +1,6 @@
 """A field's phases, as what its points are judged against."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,15 @@ class Found(NamedTuple):
         return cls(Mixture(*saved[0]), *saved[1:])
 
     def posterior(self, counts: np.ndarray) -> np.ndarray:
+        return self.judge()(counts)
+
+    def judge(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From rows of tempered counts to their probabilities of each phase."""
         if not len(self.owners):
-            return np.zeros((len(counts), self.phase_count), np.float32)
-        return self.parts.posterior(counts)[0] @ (self.owners[:, None] == np.arange(self.phase_count)).astype(
-            np.float32
-        )
+            return lambda counts: np.zeros((len(counts), self.phase_count), np.float32)
+        classifier = self.parts.classifier()
+        to_phases = (self.owners[:, None] == np.arange(self.phase_count)).astype(np.float32)
+        return lambda counts: classifier.posterior(counts)[0] @ to_phases
 
     def phases(self) -> Mixture:
         """Without the blends."""

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-from semwire.maps.audit_order import audit_order
+from semwire.maps.audit_order import FULL_DWELL, audit_order
 from semwire.maps.inside import surrounding_labels
 from semwire.maps.mirror import BlockMap
 from semwire.wire.messages import Check, Estimate, OpenField
@@ -25,8 +25,6 @@ _FEWEST = 20
 MOST_AUDITS = 4000
 _CHECKED_POINTS = 4000
 _GLIMPSE_PIXELS = 40_000
-# A point counts as an audit with this share of the dwell that audits have.
-FULL_DWELL = 0.9
 # A pixel with doubt d is wrong with the chance ratio * _PIVOT * (d / _PIVOT) ** power. In clean, coarse rock only the
 # most doubtful pixels ever are, and those are what leaving a point out makes more of. The priors are from the
 # training maps and simulated rock; that of the ratio's logarithm is a Student's t with this centre, scale and freedom.
@@ -98,6 +96,8 @@ class Auditor:
     def _audits(self, footing: Footing, nodes: int) -> np.ndarray:
         """The nodes at the start of the order, for as long as it was followed. A few may have been skipped."""
         inputs = self._inputs
+        if not self._may_have_audits():
+            return np.zeros(0, np.int32)
         density = len(inputs.yx) / inputs.scanned.size
         if inputs.mask is not None:
             density = len(inputs.yx) / max(int(inputs.mask.sum()), 1)
@@ -119,6 +119,13 @@ class Auditor:
         points = points[:end][is_done[:end]]
         found = points if footing.nodes is None else footing.nodes[points]
         return found[found >= 0]
+
+    def _may_have_audits(self) -> bool:
+        """A quick look, which spares fields that were not sampled adaptively."""
+        inputs = self._inputs
+        if inputs.mask is not None or inputs.excluded is not None or not inputs.scanned.all():
+            return True
+        return bool(np.count_nonzero(inputs.point_at.ravel()[self.order[: 10 * _FEWEST]] >= 0) >= _FEWEST)
 
     def _held_out(self, segmenter: Segmenter, nodes: np.ndarray) -> HeldOut:
         if witness := segmenter.witness:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire.maps.audit_order import FULL_DWELL
 from semwire.wire.messages import Suggest, Timing
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.sampling.audit import FULL_DWELL, MOST_AUDITS
+from semwire_node.sampling.audit import MOST_AUDITS
 from semwire_node.sampling.dwells import Looks
 from semwire_node.sampling.features import CELL
 from semwire_node.sampling.gains import GainMap

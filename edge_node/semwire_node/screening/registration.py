@@ -144,6 +144,7 @@ def check_registration(levels: list[Level], sample: Sample, given: Registration)
 
 def register(levels: list[Level], sample: Sample, presumed: Registration) -> Generator[int, None, Registered]:
     judge = Judge(levels[0], sample)
+    yield 10 * len(sample.yx)
     steady = replace(presumed, drift=())
     start = steady if _is_flipped(presumed) else Registration()
     found = yield from _best_near(levels, sample, judge, presumed, (yield from search(levels[-1], sample, start))[0])

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from semwire.client.itinerary import NOWHERE, Batch, Itinerary, short_path_order
 from semwire.client.session import Session
-from semwire.client.terms import Acquisition, Pace, StopRule
+from semwire.client.terms import Acquisition, Batching, StopRule
 from semwire.maps.adaptivity import not_adaptive
 from semwire.wire import limits
 from semwire.wire.messages import Concern, Suggest, Suggestions
@@ -56,13 +56,13 @@ class Hooks(NamedTuple):
 
 class AdaptiveLoop:
     def __init__(
-        self, session: Session, itinerary: Itinerary, hooks: Hooks, stop: StopRule, pace: Pace, pixels: int
+        self, session: Session, itinerary: Itinerary, hooks: Hooks, stop: StopRule, batching: Batching, pixels: int
     ) -> None:
         self._session = session
         self._itinerary = itinerary
         self._hooks = hooks
         self._stop = stop
-        self._pace = pace
+        self._batching = batching
         self._budget = stop.points(pixels)
         self._timing = hooks.new_query().timing
         self._started_s = time.perf_counter()
@@ -82,7 +82,7 @@ class AdaptiveLoop:
     def run(self) -> Acquisition:
         with ExitStack() as stack:
             stack.enter_context(self._session.guard.reserved())
-            if self._pace.patience_s is not None:
+            if self._batching.patience_s is not None:
                 stack.enter_context(self._session.never_waiting())
                 stack.callback(self._send)
                 # The beam does not wait while counts are packed and sent.
@@ -133,7 +133,7 @@ class AdaptiveLoop:
     def _step(self) -> str | None:
         """Measure one batch, or return why there is none."""
         count = self._batch_size()
-        batch, source = self._awaited_batch(count) if self._pace.patience_s is None else self._prompt_batch(count)
+        batch, source = self._awaited_batch(count) if self._batching.patience_s is None else self._prompt_batch(count)
         if not len(batch.yx):
             return "exhausted"
         if reason := self._reason_to_stop():
@@ -142,7 +142,7 @@ class AdaptiveLoop:
         batch = batch.take(np.s_[: np.searchsorted(costs_s, self._beam_left_s, "right")])
         if not (points := len(batch.yx)):
             return "budget"
-        if self._pace.short_travel:
+        if self._batching.short_travel:
             batch = batch.take(short_path_order(batch.yx))
         done = self._done
         self._done = replace(
@@ -189,10 +189,10 @@ class AdaptiveLoop:
 
     def _batch_size(self) -> int:
         done = self._done
-        count = self._pace.batch or _BATCH
-        if not self._pace.batch and self._pace.patience_s is None:
+        count = self._batching.batch or _BATCH
+        if not self._batching.batch and self._batching.patience_s is None:
             count = max(count, int(_BATCH_SHARE * done.points))
-        elif not self._pace.batch and done.beam_s:
+        elif not self._batching.batch and done.beam_s:
             count = max(count, int(min(_BATCH_S / done.beam_s, _BATCH_SHARE) * done.points))
         return min(count, self._budget - done.points, limits.SUGGESTIONS)
 
@@ -206,7 +206,7 @@ class AdaptiveLoop:
                 return batch, "answer"
 
     def _prompt_batch(self, count: int) -> tuple[Batch, str]:
-        patience_s = self._pace.patience_s or 0.0
+        patience_s = self._batching.patience_s or 0.0
         if not self._done.points and (audits := self._opening_audits(count)):
             return audits, "audits"
         while True:

@@ -14,7 +14,7 @@ from semwire.client.field import Field
 from semwire.client.instrument import Instrument, Site
 from semwire.client.resending import resend, spools_for
 from semwire.client.session import Session
-from semwire.client.terms import Acquisition, Pace, StopRule
+from semwire.client.terms import Acquisition, Batching, StopRule
 from semwire.errors import InputError
 from semwire.wire import checks
 from semwire.wire.messages import AddTile, Concern, FieldInfo, OpenField, RunInfo, Suggestions, Timing
@@ -49,7 +49,7 @@ class BlockOptions:
     brighter_than: float | None
     audit_share: float
     dead_points: int | None
-    pace: Pace
+    batching: Batching
     progress: Callable[[BlockProgress], object] | None
     cancel: Callable[[], object] | None
 
@@ -150,12 +150,14 @@ class Block:
             stop = StopRule(None, None, None, options.dead_points, allowance_s, options.cancel)
             timing = replace(self._timing, beam_s=allowance_s(None) + before_s)
             progress = (lambda so_far: self._report(with_loop(so_far))) if options.progress else None
-            done = field.run_loop(self._instrument.measure, stop, options.pace, timing, options.audit_share, progress)
+            done = field.run_loop(
+                self._instrument.measure, stop, options.batching, timing, options.audit_share, progress
+            )
         self._state = with_loop(done)
         if done.stopped_by not in _ENDS_THE_BLOCK:
             # The stage moves on while the worker makes the last map, unless the result must not depend on its speed.
             field.end_input()
-            if options.pace.patience_s is None:
+            if options.batching.patience_s is None:
                 field.result()
             budget.close(pixels, before_s + done.beam_s, latest[0])
             self._state = replace(self._state, fields_done=self._state.fields_done + 1)

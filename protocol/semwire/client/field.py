@@ -16,7 +16,7 @@ from semwire.client.acquisition import AdaptiveLoop, Hooks
 from semwire.client.arguments import as_array, as_image, as_pair, as_stages
 from semwire.client.itinerary import Batch, Itinerary, short_path_order
 from semwire.client.session import Session
-from semwire.client.terms import DEAD_POINTS, Acquisition, Pace, StopRule
+from semwire.client.terms import DEAD_POINTS, Acquisition, Batching, StopRule
 from semwire.client.writer import Writer
 from semwire.errors import HealthWarning, InputError, WorkerError
 from semwire.maps.mirror import Mirror, Result
@@ -164,19 +164,19 @@ class Field(Writer):
             budget = _USUAL_BUDGET if beam_s is None else None
         timing = None if beam_s is None else Timing(float(settle_s), float(max_dwell_s), float(beam_s))
         stop = StopRule(budget, time_s, target_error, dead_points, None if beam_s is None else lambda _: beam_s, cancel)
-        pace = Pace(batch, patience_s, short_travel)
+        batching = Batching(batch, patience_s, short_travel)
         self._suggestion_query(batch or 1, audit_share, EXPIRE_S, timing)
         with self._session.never_waiting():
             # A function that sends the tiles itself may return anything, such as the number of its last write.
             if scan and (image := as_image("the scan", scan(self))).ndim >= 2:
                 self.add_tile((0, 0), image)
-        return self.run_loop(measure, stop, pace, timing, audit_share, progress)
+        return self.run_loop(measure, stop, batching, timing, audit_share, progress)
 
     def run_loop(
         self,
         measure: Callable[..., ArrayLike],
         stop: StopRule,
-        pace: Pace,
+        batching: Batching,
         timing: Timing | None,
         audit_share: float,
         progress: Callable[[Acquisition], object] | None,
@@ -192,7 +192,7 @@ class Field(Writer):
         self._recall_input()
         itinerary = Itinerary(self._opening, self._mask & ~self._excluded, self._spent_s, timing, audit_share)
         hooks = Hooks(measure, send, partial(self._suggestion_query, 1, audit_share, EXPIRE_S, timing), progress)
-        done = AdaptiveLoop(self._session, itinerary, hooks, stop, pace, self._spent_s.size).run()
+        done = AdaptiveLoop(self._session, itinerary, hooks, stop, batching, self._spent_s.size).run()
         self._warn_of(done.health, stacklevel=4)
         return done
 
@@ -276,7 +276,7 @@ class Field(Writer):
             if isinstance(write, AddPoints):
                 self._note_spent(checks.check_positions(self._opening, write.yx), write.dwell_s)
             elif isinstance(write, SetMask | ExcludePixels):
-                mask = np.unpackbits(write.bits, count=self._spent_s.size).reshape(self.shape).view(bool)
+                mask = checks.unpacked_mask(write.bits, self.shape)
                 if isinstance(write, SetMask):
                     self._mask = mask
                 else:

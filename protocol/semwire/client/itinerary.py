@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire.maps.audit_order import audit_order
+from semwire.maps.audit_order import FULL_DWELL, audit_order
 from semwire.wire.messages import OpenField, Suggestions, Timing
 
 # With no dwell to go by, a grid gets this share of the longest.
 _GRID_DWELL = 0.25
 _LEAST_VISIT = 1e-3
-_FULL_DWELL = 0.9
 
 
 class Batch(NamedTuple):
@@ -76,7 +75,7 @@ class Itinerary:
 
     def audits(self, count: int) -> Batch:
         left_s = self._left_s[tuple(self._audit_yx.T)]
-        return Batch(self._audit_yx, left_s).take(np.flatnonzero(left_s > (1 - _FULL_DWELL) * self._most_s)[:count])
+        return Batch(self._audit_yx, left_s).take(np.flatnonzero(left_s > (1 - FULL_DWELL) * self._most_s)[:count])
 
     def from_grid(self, count: int) -> Batch:
         """With their share of audits."""
@@ -85,7 +84,7 @@ class Itinerary:
         audits = self.audits(min(int(self._audits_owed), count)) if self._audits_owed >= 1 else NOWHERE
         self._audits_owed %= 1
         taken = set(map(tuple, audits.yx.tolist()))
-        fresh = (at for at in self._grid if self._left_s[at] > _FULL_DWELL * self._most_s and at not in taken)
+        fresh = (at for at in self._grid if self._left_s[at] > FULL_DWELL * self._most_s and at not in taken)
         yx = np.array(list(islice(fresh, count - len(audits.yx))), np.int32).reshape(-1, 2)
         return audits.join(Batch(yx, np.minimum(self._left_s[tuple(yx.T)], self._grid_dwell_s)))
 

@@ -19,7 +19,7 @@ from semwire.client.listing import describe_run, list_fields
 from semwire.client.region import measure_region
 from semwire.client.session import Session
 from semwire.client.strip import Strip
-from semwire.client.terms import DEAD_POINTS, Pace
+from semwire.client.terms import DEAD_POINTS, Batching
 from semwire.errors import InputError
 from semwire.mineralogy import Tables
 from semwire.wire import checks
@@ -79,8 +79,8 @@ class Run:
 
         Called again, it goes on where it was cancelled or crashed. docs/blocks.md explains the options.
         """
-        pace = Pace(None, patience_s, short_travel)
-        options = BlockOptions(beam_s, brighter_than, audit_share, dead_points, pace, progress, cancel)
+        batching = Batching(None, patience_s, short_travel)
+        options = BlockOptions(beam_s, brighter_than, audit_share, dead_points, batching, progress, cancel)
         return Block(self._session, self, instrument, options).acquire(list(fields))
 
     async def acquire_async(

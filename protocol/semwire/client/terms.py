@@ -1,4 +1,4 @@
-"""When an adaptive loop stops, how it keeps pace with the worker, and its account of what it did."""
+"""When an adaptive loop stops, how it takes its batches, and its account of what it did."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class Acquisition:
 
 
 @dataclass(frozen=True)
-class Pace:
+class Batching:
     batch: int | None
     patience_s: float | None
     """None waits for the worker to finish with each batch."""

@@ -11,6 +11,8 @@ import numpy as np
 from semwire.wire.messages import OpenField
 
 _DRAWS = 1 << 15
+FULL_DWELL = 0.9
+"""A point counts as an audit with this share of the dwell that audits have."""
 
 
 def audit_order(field: OpenField, draws: int = _DRAWS) -> np.ndarray:

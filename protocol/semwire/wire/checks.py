@@ -195,6 +195,11 @@ def check_mask(field: OpenField, bits: np.ndarray) -> None:
         )
 
 
+def unpacked_mask(bits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Of checked bits."""
+    return np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).view(bool)
+
+
 def check_strip(strip: OpenStrip) -> None:
     check_name("strip", strip.field)
     for what, value, low, high in (

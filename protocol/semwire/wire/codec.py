@@ -26,8 +26,8 @@ _NAME_OF = {dtype: name for name, dtype in DTYPES.items()}
 _REQUESTS = {kind.__name__: kind for kind in REQUESTS}
 _REPLIES = {kind.__name__: kind for kind in REPLIES}
 _LONGEST_STEP = 255
-# A single spectrum is sent faster than it is thinned out.
-_LEAST_SPARSE_BYTES = 1 << 14
+# Less is sent faster than it is thinned out.
+_LEAST_SPARSE_BYTES = 1 << 10
 
 
 class Malformed(ProtocolError):

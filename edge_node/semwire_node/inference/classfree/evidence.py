@@ -71,10 +71,24 @@ def pooled_beliefs(phases: np.ndarray, chances: np.ndarray) -> Beliefs:
 
     Chances are coarse on purpose: a belief that has not changed dirties no pixels.
     """
-    ranked = beliefs_of((chances[:CANDIDATES] / np.maximum(chances[:CANDIDATES].sum(axis=0), 1e-20)).T)
-    rounded = np.round(ranked.chances * 5) / 5
-    chosen = phases[ranked.phases, np.arange(phases.shape[1])[:, None]]
-    return Beliefs(np.where(rounded > 0, chosen, chosen[:, :1]), rounded)
+    return Beliefs(*_coarse_top(phases, chances))
+
+
+@kernel
+def _coarse_top(phases: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    posterior = np.zeros((phases.shape[1], CANDIDATES), np.float32)
+    for n in range(len(posterior)):
+        total = np.float32(1e-20)
+        for seat in range(CANDIDATES):
+            total += chances[seat, n]
+        for seat in range(CANDIDATES):
+            posterior[n, seat] = chances[seat, n] / total
+    chosen, rounded = _top(posterior)
+    for n in range(len(chosen)):
+        for rank in range(TOP):
+            rounded[n, rank] = np.rint(rounded[n, rank] * np.float32(5)) / np.float32(5)
+            chosen[n, rank] = phases[chosen[n, rank], n] if rank == 0 or rounded[n, rank] > 0 else chosen[n, 0]
+    return chosen, rounded
 
 
 @kernel

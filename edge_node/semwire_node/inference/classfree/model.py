@@ -40,7 +40,8 @@ class ClassFreeModel:
 
     @staticmethod
     def example(bundle: Bundle) -> ExampleInput:
-        return ExampleInput(EnergyAxis(0.0, 0.04, 400))
+        """Its channels are too few for chemistry, which has nothing to compile."""
+        return ExampleInput(EnergyAxis(0.2, 0.04, 28))
 
     @property
     def classes(self) -> Mapping[int, Phase]:

@@ -103,10 +103,12 @@ class PhaseView:
         self.misfits = np.zeros(0, np.float32)
         """By how many standard deviations each point lies off its phase; NaN until someone has asked."""
         self.spectra = self.found.phases()
+        self._judge = self.found.judge()
 
     def add_phase(self, key: int, founder: Mixture) -> None:
         self.found = self.found.joined(founder, np.array([self.found.phase_count]))
         self.spectra = self.spectra.join(founder)
+        self._judge = self.found.judge()
         self.ids = [*self.ids, key]
 
     def add_holes(self, key: int) -> None:
@@ -114,6 +116,7 @@ class PhaseView:
             self.hole = len(self.ids)
             self.found = self.found._replace(phase_count=self.hole + 1)
             self.spectra = self.found.phases()
+            self._judge = self.found.judge()
             self.ids = [*self.ids, key]
 
     def believe(
@@ -127,7 +130,7 @@ class PhaseView:
         self.doses[points] = counts.sum(axis=1)
         self.misfits = grown(self.misfits, rows)
         self.misfits[points] = np.nan
-        posterior = self.found.posterior(counts)
+        posterior = self._judge(counts)
         for division in self.grey_divisions:
             greys = image.scale.median + image.scale.noise * image.smooth_at(yx[points])
             share_by_grey(posterior, self.ids, division, greys)

@@ -38,7 +38,7 @@ class Voting:
         """Pool every point, and vote at every pixel that the votes around it do not settle."""
         scene = graph, image, view
         self._dirty.clear()
-        for part in slices(np.argsort(graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]).astype(np.int32), _SLICE):
+        for part in slices(np.argsort(graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]).astype(np.int32), _SLICE // 2):
             self._pool(scene, part)
             yield 12 * len(part)
         for part in _lattice_slices(image.planes.scanned, on_lattice=True):
