@@ -1,7 +1,10 @@
 """A field on an engine in this process, for work that needs no worker."""
 
+import math
+
 import numpy as np
 
+from semwire.client.terms import awaited_batch_size
 from semwire.maps.mirror import Mirror, Result
 from semwire.wire import limits
 from semwire.wire.messages import (
@@ -74,7 +77,7 @@ class LocalField:
     def measure_for(self, beam_s: float, dwelling: Dwelling, timing: Timing) -> None:
         """Go on with planned dwells until the field has had this much beam time."""
         while self.beam_s < beam_s:
-            count = min(max(100, len(self.yx) // 4), limits.SUGGESTIONS)
+            count = awaited_batch_size(len(self.yx), math.prod(self._specimen.shape))
             plan = self._engine.answer_now(Suggest(0, *self._names, count, timing=timing, wait=True))
             if not len(plan.yx):
                 break

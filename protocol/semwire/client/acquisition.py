@@ -21,10 +21,6 @@ _STAYED_DEAD = (
     "the last {:,} spectra were empty, so the loop stopped. Check that the beam is on and the detector is in and "
     "counting, then call acquire again"
 )
-_BATCH = 50
-# Unless the user sets it, a batch of dwells takes about this long, and is at most this share of the points so far.
-_BATCH_S = 0.1
-_BATCH_SHARE = 0.25
 # The reserve lasts about this long, but is no more than this share of the points so far, or it would be blind.
 _RESERVE_S = 3.0
 _RESERVE_SHARE = 0.6
@@ -63,6 +59,7 @@ class AdaptiveLoop:
         self._hooks = hooks
         self._stop = stop
         self._batching = batching
+        self._pixels = pixels
         self._budget = stop.points(pixels)
         self._timing = hooks.new_query().timing
         self._started_s = time.perf_counter()
@@ -189,11 +186,7 @@ class AdaptiveLoop:
 
     def _batch_size(self) -> int:
         done = self._done
-        count = self._batching.batch or _BATCH
-        if not self._batching.batch and self._batching.patience_s is None:
-            count = max(count, int(_BATCH_SHARE * done.points))
-        elif not self._batching.batch and done.beam_s:
-            count = max(count, int(min(_BATCH_S / done.beam_s, _BATCH_SHARE) * done.points))
+        count = self._batching.size(done, self._pixels)
         return min(count, self._budget - done.points, limits.SUGGESTIONS)
 
     def _awaited_batch(self, count: int) -> tuple[Batch, str]:

@@ -4,9 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from semwire.errors import InputError
+from semwire.wire import limits
 from semwire.wire.messages import Concern, Estimate, Suggestions
 
 DEAD_POINTS = 300
+_BATCH = 50
+# Unless the user sets it, a batch of dwells takes about this long, and is at most this share of the points so far.
+_BATCH_S = 0.1
+_BATCH_SHARE = 0.25
+# A sparser batch teaches too little to be worth a wait for a new map of the whole field.
+_PIXELS_A_POINT = 1500
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Acquisition:
 
 @dataclass(frozen=True)
 class Batching:
+    """This says how large a loop's batches are, how long it waits for one, and in what order it is measured."""
+
     batch: int | None
     patience_s: float | None
     """None waits for the worker to finish with each batch."""
@@ -67,3 +76,16 @@ class Batching:
     def __post_init__(self) -> None:
         if self.batch is not None and self.batch < 1:
             raise InputError("bad_value", f"batch is {self.batch}; it must be at least 1")
+
+    def size(self, done: Acquisition, pixels: int) -> int:
+        if self.batch:
+            return self.batch
+        if self.patience_s is None:
+            return awaited_batch_size(done.points, pixels)
+        share = min(_BATCH_S / done.beam_s, _BATCH_SHARE) if done.beam_s else 0
+        return max(_BATCH, int(share * done.points))
+
+
+def awaited_batch_size(points: int, pixels: int) -> int:
+    """For a loop that waits for the worker, and has this many points so far."""
+    return min(max(_BATCH, pixels // _PIXELS_A_POINT, int(_BATCH_SHARE * points)), limits.SUGGESTIONS)

@@ -33,6 +33,9 @@ from semwire_node.screening import concerns
 _SAMPLE = 1000
 _REFRESH_GROWTH = 1.4
 _NEW_PHASES_AT_ONCE = 4
+# Such a batch sways most of the map, so a refresh that is due takes its place.
+_LARGE_BATCH = 1000
+_LARGE_BATCH_SHARE = 0.15
 
 
 class ClassFreeSegmenter:
@@ -110,12 +113,12 @@ class ClassFreeSegmenter:
             self._image = None
         if not self._points:
             return
-        if closing or self._is_fit_outdated or not (yield from self._update_dirty(batch)):
+        is_due = self._inputs.measurements >= _REFRESH_GROWTH * self._fitted_measurements
+        is_large = len(batch.points) >= max(_LARGE_BATCH, _LARGE_BATCH_SHARE * self._points)
+        if closing or self._is_fit_outdated or (is_due and is_large) or not (yield from self._update_dirty(batch)):
             self.refresh = None
             yield from self._refit(is_final=closing, is_alone=True)
-        elif self.refresh is None and (
-            self._stale or self._inputs.measurements >= _REFRESH_GROWTH * self._fitted_measurements
-        ):
+        elif self.refresh is None and (self._stale or is_due):
             self.refresh = self._refit_between_updates()
         self.graph.clean()
 
