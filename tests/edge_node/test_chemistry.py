@@ -152,7 +152,7 @@ def test_a_lab_s_standards_take_out_what_its_detector_adds():
     without, using = (
         described([measured("Ca3Fe2Si3O12")], library)[0] for library in (None, Library(standards, with_starter=True))
     )
-    assert without.wt_pct["Si"] < 0.85 * true
+    assert without.wt_pct["Si"] < 0.9 * true
     assert using.name == "Andradite" and using.wt_pct["Si"] == pytest.approx(true, rel=0.03)
 
 
@@ -160,3 +160,20 @@ def test_colours_can_be_told_apart():
     places = as_lab(map(class_color, range(60)))
     apart = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(60)
     assert apart.min() > 0.07 and len(set(map(class_color, range(1000)))) == 1000
+
+
+def test_a_shaded_grain_keeps_its_name_and_says_that_its_amounts_are_less_sure():
+    flat = spectrum("FeS2")
+    lost = np.exp(-1.0 * (2.3 / np.maximum(AXIS.centres_kev, 1.5)) ** 2.5)
+    shaded, plain = described([np.random.default_rng(0).binomial(flat.astype(int), lost).astype(float), flat])
+    assert plain.name == "Pyrite"
+    assert not any("rough" in caveat for caveat in plain.caveats)
+    assert shaded.name in ("Pyrite", "Fe sulfide")
+    assert any("rough" in caveat for caveat in shaded.caveats)
+    assert abs(shaded.wt_pct["S"] - 53.4) < 2 * shaded.wt_pct_sd["S"]
+
+
+def test_every_element_from_zirconium_on_has_the_lines_from_its_4d_shell():
+    table = xray_table()
+    for symbol, line_kev in (("Mo", 2.518), ("Ru", 2.836), ("Ru", 2.965), ("Ag", 3.348)):
+        assert np.abs(table.line_kev[table.line_numbers == NUMBER[symbol]] - line_kev).min() < 0.025

@@ -22,6 +22,10 @@ _LEAST[NUMBER["Rb"] :] = 0.012
 # A heavy matrix has a high continuum, and scatters electrons onto the chamber's steel.
 _LEAST_A_NUMBER = 0.00018
 _LEAST_SIGMAS = 4.0
+# An error of this many times that of counting all photons comes from a line that another element nearly shares, as
+# Mg does with As. Telling them apart rests on the peaks' shapes.
+_OVERLAPPED = 5.0
+_LEAST_SIGMAS_IF_OVERLAPPED = 8.0
 _EXPECTED = 0.01
 _FLUORIDE = 0.15
 # Relative standard deviations of the method, as found on glasses and minerals.
@@ -68,6 +72,8 @@ def assay(analysis: Analysis, members: Members) -> Assay:
     wt_pct = {SYMBOLS[number]: round(amounts[number].item(), 2) for number in ranked}
     wt_pct_sd = {SYMBOLS[number]: round((amounts * errors)[number].item() + 0.005, 2) for number in ranked}
     caveats = _caveats(wt_pct, is_calculated & (amounts > 0.1), bool(members), is_oxide)
+    if analysis.is_shaded:
+        caveats += ("soft X-rays were lost, as on a rough or tilted surface, so the amounts are less sure",)
     return Assay(tuple(wt_pct), wt_pct, wt_pct_sd, as_oxides(wt_pct) if is_oxide else None, caveats)
 
 
@@ -76,7 +82,9 @@ def _really_there(analysis: Analysis, members: Members, ideal: np.ndarray) -> np
     from_hosts = sum((chance * match.from_hosts for match, chance in members), np.zeros(len(NUMBERS)))
     found = np.maximum(analysis.fractions - from_hosts, 0)
     least = np.maximum(np.maximum(_LEAST, 0.5 * from_hosts), _LEAST_A_NUMBER * (found @ (NUMBERS * ~UNSEEN)))
-    is_plain = (found > least) & (analysis.fractions > _LEAST_SIGMAS * analysis.errors)
+    is_overlapped = analysis.errors * np.sqrt(analysis.counts) > _OVERLAPPED
+    sigmas = np.where(is_overlapped, _LEAST_SIGMAS_IF_OVERLAPPED, _LEAST_SIGMAS)
+    is_plain = (found > least) & (analysis.fractions > sigmas * analysis.errors)
     if members:
         is_plain &= ~UNSEEN
     return found * (is_plain | (ideal > _EXPECTED))

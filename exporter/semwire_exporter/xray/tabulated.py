@@ -18,6 +18,8 @@ _WEAK_LINES = (
 )  # fmt: skip
 # The tables begin these a few elements after they appear.
 _LATE_L_LINES = (("Lg1", "L2", "N4", 0.04), ("Lb2,15", "L3", "N5", 0.04))
+# A level that is barely bound has no edge in the tables.
+_VALENCE_EV = 3.0
 _LEAST_M_YIELD = 3e-4
 _LOWEST_KEV = 0.15
 _HIGHEST_EDGE_KEV = 38.0
@@ -65,13 +67,9 @@ def _lines(symbol: str) -> list[Line]:
         if level in _SHELL_WEIGHT and level in edges and line.intensity > 0.004:
             add(name, level, line.energy, line.intensity * max(edges[level].fyield, 1e-4) * _SHELL_WEIGHT[level])
     for name, level, outer, share in _LATE_L_LINES:
-        if not any(line.name == name for line in found) and outer in edges and NUMBER[symbol] >= NUMBER["Zr"]:
-            add(
-                name,
-                level,
-                edges[level].energy - edges[outer].energy,
-                share * edges[level].fyield * _SHELL_WEIGHT[level],
-            )
+        if not any(line.name == name for line in found) and NUMBER[symbol] >= NUMBER["Zr"]:
+            outer_ev = edges[outer].energy if outer in edges else _VALENCE_EV
+            add(name, level, edges[level].energy - outer_ev, share * edges[level].fyield * _SHELL_WEIGHT[level])
     if "M5" in edges:
         m_weight = max(edges["M5"].fyield, _LEAST_M_YIELD) * _SHELL_WEIGHT["M5"]
         for level, outer, share in _WEAK_LINES:
