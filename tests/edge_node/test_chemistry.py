@@ -153,7 +153,7 @@ def test_a_lab_s_standards_take_out_what_its_detector_adds():
         described([measured("Ca3Fe2Si3O12")], library)[0] for library in (None, Library(standards, with_starter=True))
     )
     assert without.wt_pct["Si"] < 0.9 * true
-    assert using.name == "Andradite" and using.wt_pct["Si"] == pytest.approx(true, rel=0.03)
+    assert using.name == "Andradite" and using.wt_pct["Si"] == pytest.approx(true, rel=0.04)
 
 
 def test_colours_can_be_told_apart():

@@ -24,7 +24,7 @@ _LEAST_A_NUMBER = 0.00018
 _LEAST_SIGMAS = 4.0
 # An error of this many times that of counting all photons comes from a line that another element nearly shares, as
 # Mg does with As. Telling them apart rests on the peaks' shapes.
-_OVERLAPPED = 5.0
+_OVERLAPPED = 4.0
 _LEAST_SIGMAS_IF_OVERLAPPED = 8.0
 _EXPECTED = 0.01
 _FLUORIDE = 0.15
@@ -82,7 +82,7 @@ def _really_there(analysis: Analysis, members: Members, ideal: np.ndarray) -> np
     from_hosts = sum((chance * match.from_hosts for match, chance in members), np.zeros(len(NUMBERS)))
     found = np.maximum(analysis.fractions - from_hosts, 0)
     least = np.maximum(np.maximum(_LEAST, 0.5 * from_hosts), _LEAST_A_NUMBER * (found @ (NUMBERS * ~UNSEEN)))
-    is_overlapped = analysis.errors * np.sqrt(analysis.counts) > _OVERLAPPED
+    is_overlapped = (analysis.errors * np.sqrt(analysis.counts) > _OVERLAPPED) & (NUMBERS != OXYGEN)
     sigmas = np.where(is_overlapped, _LEAST_SIGMAS_IF_OVERLAPPED, _LEAST_SIGMAS)
     is_plain = (found > least) & (analysis.fractions > sigmas * analysis.errors)
     if members:
