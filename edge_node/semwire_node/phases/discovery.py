@@ -33,9 +33,9 @@ _SAME_AS_KNOWN = 2 * SAME
 _FEW_POINTS = 10
 _TYPICAL_COUNTS = 300
 _SCARCE = 2
+_QUITE_UNLIKE = 0.2
 # A known phase is parted only by a field with this many times the counts of the part that leaves it.
 _MORE_EVIDENCE = 2.0
-_NEAR_ITS_PARENT = 0.06
 
 
 class Discovered(NamedTuple):
@@ -157,16 +157,16 @@ def _as_phases(clusters: Mixture, folded: Folded) -> tuple[Found, np.ndarray]:
     found = Found(clusters, phase_of, folded.is_pure, len(standing)).take(folded.is_pure)
     blends = np.flatnonzero(~folded.is_pure)
     if len(blends):
-        # A blend's points mostly go to its parents. It stays as a part where a scarce phase would get them, and
-        # where it is so near its main parent that it may as well be the other end of a zoned grain.
+        # A blend's points go to the likeliest phase, which is mostly a parent. It stays as a part of its parents only
+        # where a scarce phase that is quite unlike it would get them.
         typical = clusters.sums[blends] * _TYPICAL_COUNTS / (clusters.sums[blends].sum(axis=1, keepdims=True) + 1e-9)
         takers = found.posterior(typical.astype(np.float32)).argmax(axis=1)
         is_stolen = (takers != phase_of[blends]) & (takers != phase_of[folded.second_owners[blends]])
         phases = found.phases()
         is_stolen &= phases.sizes[takers] < _SCARCE * clusters.sizes[blends]
-        is_near = distance(clusters.sums[blends], shares(phases.sums[phase_of[blends]]), np.inf)[0] < _NEAR_ITS_PARENT
-        seconds = (folded.second_shares[blends] * ~is_near)[is_stolen | is_near]
-        blends = blends[is_stolen | is_near]
+        is_stolen &= distance(clusters.sums[blends], shares(phases.sums[takers]), np.inf)[0] > _QUITE_UNLIKE
+        blends = blends[is_stolen]
+        seconds = folded.second_shares[blends]
         for owners, weights in ((blends, 1 - seconds), (folded.second_owners[blends], seconds)):
             found = found.joined(
                 Mixture(clusters.sums[blends], clusters.sizes[blends] * weights), phase_of[owners], False

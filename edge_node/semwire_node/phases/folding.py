@@ -38,6 +38,8 @@ _GRADED_ROWS = 12
 _GAP = 0.55
 _NO_DIP = 0.75
 _COHERENT = 0.6
+_SCATTERED = 0.17
+_PARENTS_AT_EDGES = 3
 # A few contacts do not show that a cluster is coherent.
 _DOUBTED_CONTACTS = 12
 _HOST_RATIO = 4
@@ -82,14 +84,14 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
 
 
-def as_blend(counts: np.ndarray, size: float, others: Mixture) -> Blend | None:
+def as_blend(counts: np.ndarray, size: float, others: Mixture, most_parents: int = 2) -> Blend | None:
     """Of these counts of `size` points, if they are a blend of phases that are plentiful enough."""
     plentiful = np.flatnonzero(others.sizes > size / 8)
     if not len(plentiful):
         return None
     sums, sizes = others.take(plentiful)
     models = shares(sums)
-    weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else 2)
+    weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else most_parents)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
     leeway = _leeway(size, bool((sizes[weights > 0.1] > size).all()))
@@ -176,15 +178,18 @@ class _Folding:
         largest = others[np.argsort(-self.phases.sizes[others], kind="stable")[:_PLENTIFUL]]
         touching = others[np.argsort(-contacts[others], kind="stable")[:_PLENTIFUL]]
         parents = np.unique(np.concatenate([largest, touching[contacts[touching] > 0], nearest]))
-        found = as_blend(self.phases.sums[index], self.phases.sizes[index], self.phases.take(parents))
+        # Pools of points that crowd at edges are as large as regions, and may take in three grains.
+        is_along_edges = self._layout.is_crowded and self._coherence(index) < _SCATTERED
+        most_parents = _PARENTS_AT_EDGES if is_along_edges else 2
+        found = as_blend(self.phases.sums[index], self.phases.sizes[index], self.phases.take(parents), most_parents)
         if found is None:
             return None
         found = found._replace(weights=np.bincount(parents, found.weights, len(contacts)))
         main = int(found.weights.argmax())
         fits_a_seed = self._seed_of(index)[1] < found.apart + SAME / 4 and self._are_two_seeds(index, main, np.inf)
-        if (fits_a_seed and self._density_between(index, main) < _GAP) or self._fills_regions(index, found.weights):
+        if fits_a_seed and self._density_between(index, main) < _GAP:
             return None
-        return found
+        return found if is_along_edges or not self._fills_regions(index, found.weights) else None
 
     def _fills_regions(self, index: int, weights: np.ndarray) -> bool:
         """Whether it is made of pools whose points are each of this material, and not some of each parent."""
@@ -215,8 +220,12 @@ class _Folding:
         return None
 
     def _is_coherent(self, index: int) -> bool:
+        return self._coherence(index) > _COHERENT
+
+    def _coherence(self, index: int) -> float:
+        """The share of its points' neighbours that are of its own kind."""
         contacts = self._contacts[index]
-        return contacts[index] / (contacts.sum() + _DOUBTED_CONTACTS) > _COHERENT
+        return contacts[index] / (contacts.sum() + _DOUBTED_CONTACTS)
 
     def _seed_of(self, index: int) -> tuple[int, float]:
         """The seed that a phase fits, or -1, and how far it lies from the nearest."""

@@ -1,6 +1,7 @@
 """Where a field's clusters lie."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _MOST_SINGLE_POINTS = 8000
 _CROWDED = 5.0
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     pools: Pools
     labels: np.ndarray
     """The cluster of each pool."""
@@ -24,7 +26,7 @@ class Layout(NamedTuple):
     sample_clusters: np.ndarray
     sample_areas: np.ndarray
 
-    @property
+    @cached_property
     def is_crowded(self) -> bool:
         """Whether the points gather in some places, as adaptive ones do at edges. Their blends fill part of any gap."""
         low, high = np.quantile(self.pools.points.areas, [0.1, 0.9])
