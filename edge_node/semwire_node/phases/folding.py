@@ -34,6 +34,7 @@ _WIDELY_GRADED = 0.2
 _BEYOND = 0.3
 _SHARE_BEYOND = 0.07
 _GRADED_ROWS = 12
+_TELLING_NATS = 6.0
 # Densities between two clusters, against that at the thinner one.
 _GAP = 0.55
 _NO_DIP = 0.75
@@ -246,7 +247,7 @@ class _Folding:
     def _grades_into(self, index: int, other: int, apart: float) -> bool:
         if apart < _GRADED:
             return self._density_between(index, other) > (_NO_DIP if self._layout.is_crowded else _GAP)
-        if apart > _WIDELY_GRADED:
+        if apart > _WIDELY_GRADED or self._may_be_bridged_by_pools(index, other, apart):
             return False
         # Further apart, two minerals may be linked by their blends. Those lie only between them, where one material
         # that varies reaches beyond its clusters too.
@@ -257,6 +258,11 @@ class _Folding:
         beyond_other = weights[places < -_BEYOND].sum() / max(weights[places < 0.5].sum(), 1)
         beyond_own = weights[places > 1 + _BEYOND].sum() / max(weights[places > 0.5].sum(), 1)
         return min(beyond_other, beyond_own) > _SHARE_BEYOND
+
+    def _may_be_bridged_by_pools(self, index: int, other: int, apart: float) -> bool:
+        """Points that are too weak to tell two minerals apart are pooled across both, unless their grains are large."""
+        dose = self.phases.sums[[index, other]].sum() / self.phases.sizes[[index, other]].sum()
+        return dose * apart < _TELLING_NATS and not (self._is_coherent(index) and self._is_coherent(other))
 
     def _density_between(self, index: int, other: int) -> float:
         if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:
