@@ -22,6 +22,7 @@ _GROWTH_OF_SETTLED = 2.0
 # Points nearer the edge are taken too, until there are this many points and counts.
 _FEWEST_INSIDE = 12
 _LEAST_COUNTS = 20_000
+_LEAST_COUNTS_A_BIN = 500
 _MISFIT_SIGMAS = 2.5
 _HOST_CONTACT = 0.1
 _MOST_HOSTS = 3
@@ -105,7 +106,8 @@ class _Reader:
         some = points.order[evenly(members, 40)]
         doses = points.read(some).sum(axis=1)
         dose = float(doses.mean()) + 1e-9
-        wanted = min(max(_FEWEST_INSIDE, int(_LEAST_COUNTS / dose)), 1 + len(members) * 2 // 3, len(members))
+        least = min(_LEAST_COUNTS, _LEAST_COUNTS_A_BIN * self._view.spectra.sums.shape[1])
+        wanted = min(max(_FEWEST_INSIDE, int(least / dose)), 1 + len(members) * 2 // 3, len(members))
         least_company = np.partition(company, -wanted)[-wanted]
         chosen = points.order[members[company >= least_company]]
         if dose * len(chosen) < least_counts:
@@ -129,6 +131,7 @@ class _Reader:
             float(usual) if has_one_dose and usual and len(doses) >= 3 else np.nan,
             bool(usual < DARK_RATE * self._usual_dose and np.median(smooth) < self._bright - _DARK_SIGMAS),
             hosts,
+            float(company[company >= least_company].mean()),
         )
 
     def _without_misfits(self, chosen: np.ndarray, dose: float) -> np.ndarray:

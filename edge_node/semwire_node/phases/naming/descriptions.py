@@ -30,6 +30,8 @@ class Reading(NamedTuple):
     """It gives few X-rays and little BSE signal."""
     hosts: tuple[int, ...] = ()
     """If it has no points deep inside a grain: the phases around it."""
+    company: float = 1.0
+    """The share of its points' neighbours that are of its kind."""
 
 
 class Description(NamedTuple):

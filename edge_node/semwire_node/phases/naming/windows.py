@@ -38,6 +38,9 @@ _MAIN_SHARE = 0.06
 _LEAST_IN_A_STANDARD = 0.005
 _FEWEST_COUNTS = 100
 _SURE_COUNTS = 3000
+# Points that lie among other phases are partly blends, and would pass their share off as continuum.
+_COMPANY_POWER = 3
+_LEAST_WEIGHT = 0.1
 _CONTINUUM_ERROR = 0.25
 _WINDOW_ERROR = 0.04
 _MOST_PHASES_AT_ONCE = 40
@@ -126,7 +129,7 @@ class WindowNamer:
     def _observed(self, readings: list[Reading]) -> Observed:
         counts = np.array([reading.counts[self._model.columns] for reading in readings], float)
         weights = counts.sum(axis=1) / (counts.sum(axis=1) + _SURE_COUNTS) + 1e-3
-        weights *= [0.5 if reading.hosts else 1.0 for reading in readings]
+        weights *= [max(reading.company**_COMPANY_POWER, _LEAST_WEIGHT) for reading in readings]
         greys = np.array([reading.grey for reading in readings])
         return Observed(counts, greys, np.array([reading.rate for reading in readings]), weights)
 
