@@ -136,7 +136,8 @@ def one_interval_run(data, seed):
         specimen = whole.crop(f"{seed}", tuple(rng.integers(margin, np.array(whole.shape) - 249 - margin)), (250, 250))
     else:
         specimen = replace(simulate(7300 + seed, (250, 250)), name=f"{seed}")
-    field = LocalField(build_engine(Bundle("class-free")), specimen)
+    engine = build_engine(Bundle("class-free"))
+    field = LocalField(engine, specimen)
     pixels = specimen.labels.size
     if seed >= 100:
         field.measure(pattern("grid", specimen.shape, 0.028, rng), rng)
@@ -147,7 +148,10 @@ def one_interval_run(data, seed):
             field.measure(field.suggest(max(100, len(field.yx) // 5)), rng)
     segmenter = field.live.segmenter
     result = field.close()
-    error = np.mean(in_label_frame(result.labels, result.registration) != full_eds_map(segmenter, specimen, rng))
+    # Phases of one exact name are shown as one.
+    shown_as = np.vectorize(engine.run("run").scope.classes.shown_as)
+    full_map = shown_as(full_eds_map(segmenter, specimen, rng))
+    error = np.mean(in_label_frame(result.labels, result.registration) != full_map)
     modal = Marker(specimen).tables(result).modal
     true = np.bincount(specimen.labels[specimen.labels >= 0], minlength=len(specimen.classes) + 1)
     true = 100 * true / true.sum()

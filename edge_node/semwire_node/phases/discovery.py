@@ -32,6 +32,7 @@ _MOST_ROUNDS = 25
 _SAME_AS_KNOWN = 2 * SAME
 _FEW_POINTS = 10
 _TYPICAL_COUNTS = 300
+# Beside a blend, a phase is scarce with under this many times its points; and unlike it from this many nats a count.
 _SCARCE = 2
 _QUITE_UNLIKE = 0.2
 # A known phase is parted only by a field with this many times the counts of the part that leaves it.

@@ -34,13 +34,18 @@ _WIDELY_GRADED = 0.2
 _BEYOND = 0.3
 _SHARE_BEYOND = 0.07
 _GRADED_ROWS = 12
+# A point tells two materials apart if its counts favour one by this much.
 _TELLING_NATS = 6.0
 # Densities between two clusters, against that at the thinner one.
 _GAP = 0.55
 _NO_DIP = 0.75
 _COHERENT = 0.6
+# Where points crowd at edges, a cluster with less coherence lies along them, and may be a blend of this many phases.
 _SCATTERED = 0.17
 _PARENTS_AT_EDGES = 3
+_MOST_PARENTS = 4
+# A blend is restored if it lies this many times its leeway off the phases that are left.
+_RESTORING = 1.5
 # A few contacts do not show that a cluster is coherent.
 _DOUBTED_CONTACTS = 12
 _HOST_RATIO = 4
@@ -82,6 +87,8 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
                     yield 3000
             if (owners == before).all():
                 break
+    while folding.restore_a_blend():
+        yield 3000 * len(folding.dropped)
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
 
 
@@ -92,7 +99,7 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture, most_parents: int
         return None
     sums, sizes = others.take(plentiful)
     models = shares(sums)
-    weights = blend(counts, models, 4 if size < _HANDFUL else 3 if size < 2 * _HANDFUL else most_parents)
+    weights = blend(counts, models, _MOST_PARENTS if size < _HANDFUL else 3 if size < 2 * _HANDFUL else most_parents)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
     leeway = _leeway(size, bool((sizes[weights > 0.1] > size).all()))
@@ -114,6 +121,8 @@ class _Folding:
         count = len(clusters.sizes)
         self.phases = Mixture(clusters.sums.copy(), clusters.sizes.copy())
         self.folded = Folded(np.arange(count), np.ones(count, bool), np.arange(count), np.zeros(count))
+        self.dropped: dict[int, np.ndarray] = {}
+        """The clusters of each blend, by the one that stood for it."""
         self._roots = np.sqrt(shares(clusters.sums))
         self._contacts = layout.contacts()
         self._layout = layout
@@ -146,6 +155,25 @@ class _Folding:
         if is_few and (same := self._diluted_with_hosts(index, *self._others(index))) is not None:
             self._join(index, same)
 
+    def restore_a_blend(self) -> bool:
+        """One that was a blend of another, which was then dropped too, may be no blend of the phases that are left."""
+        standing = self.phases.take(np.unique(self.folded.owners))
+        models = shares(standing.sums)
+        excesses = {}
+        for index in self.dropped:
+            counts = self.phases.sums[index]
+            weights = blend(counts, models, _MOST_PARENTS)
+            apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / standing.sums.sum(axis=1)).sum())
+            if sigmas > SIGMAS:
+                excesses[index] = apart - _RESTORING * _leeway(self.phases.sizes[index], True)
+        best = max(excesses, key=lambda index: excesses[index], default=None)
+        if best is None or excesses[best] <= 0:
+            return False
+        members = self.dropped.pop(best)
+        self.folded.owners[members] = best
+        self.folded.is_pure[members] = True
+        return True
+
     def _others(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """All other phases, and the nearest few."""
         owners = self.folded.owners
@@ -163,6 +191,7 @@ class _Folding:
     def _drop(self, index: int, weights: np.ndarray) -> None:
         first, second = np.argsort(-weights, kind="stable")[:2]
         members = (self.folded.owners == index) & self.folded.is_pure
+        self.dropped[index] = members
         self.folded.is_pure[members] = False
         self.folded.second_owners[members] = second
         self.folded.second_shares[members] = weights[second] / (weights[first] + weights[second])

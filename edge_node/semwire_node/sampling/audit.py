@@ -29,12 +29,17 @@ _GLIMPSE_PIXELS = 40_000
 # most doubtful pixels ever are, and those are what leaving a point out makes more of. The priors are from the
 # training maps and simulated rock; that of the ratio's logarithm is a Student's t with this centre, scale and freedom.
 _PIVOT = 0.3
-_POWERS = np.array([1, 1.5, 2, 3])
-_POWER_CHANCES = np.array([0.4, 0.25, 0.2, 0.15])
+_POWERS = np.array([0.6, 1, 1.5, 2, 3])
+_POWER_CHANCES = np.array([0.2, 0.3, 0.2, 0.15, 0.15])
 _CENTRE, _SCALE, _FREEDOM = -0.2, 0.5, 4
 _LOG_RATIOS = np.linspace(-3, 5, 81)
 # However many audits there are, they count as no more than this many that failed.
 _MOST_FAILURES = 150
+# A map with a point left out is not quite the map. On a nearly right one, that point was often a grain's only one, so
+# the interval's lower end is lowered: these are errors, and the factors at them. A mottled rock can be worse than it
+# seems, so the upper end is raised.
+_LOWERING = (0.03, 0.08), (0.5, 1.0)
+_RAISING = 1.1
 
 
 @dataclass(frozen=True)
@@ -170,4 +175,4 @@ def _estimate(is_wrong: np.ndarray, doubts: np.ndarray, histogram: np.ndarray) -
     weights = np.exp(nats - nats.max())[order]
     below = (np.cumsum(weights) - weights / 2) / weights.sum()
     error, low, high = np.interp([0.5, 0.025, 0.975], below, errors[order]).tolist()
-    return Estimate(error, low, high, len(is_wrong))
+    return Estimate(error, low * float(np.interp(error, *_LOWERING)), min(high * _RAISING, 1.0), len(is_wrong))

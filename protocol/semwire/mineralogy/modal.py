@@ -17,14 +17,21 @@ from semwire.maps.mirror import Result
 # Checks of this much doubt are made up, in which a phase is mistaken for those that it touches.
 _PRIOR_DOUBT = 3.0
 _MOST_WRONG_A_DOUBT = 1.3
-# Checked points were chosen where the map is worst, so it is moved only this far towards them.
-_TRUST = 0.8
+# Checked points were chosen where the map is worst, so it is moved only this far towards them: at edges, and inside
+# grains. A move of under this many standard deviations is noise.
+_TRUST = {False: 0.5, True: 0.8}
+_LEAST_SIGMAS = 2.0
+# Nor is it moved if it is far less often wrong than its doubt says, for then most checks fail only because their
+# point was left out. These are audited errors for each doubt, at which trust starts and is full.
+_ERRORS_FOR_TRUST = (0.45, 0.65)
 # This share of the pixels that a phase may gain or lose is mistaken in one direction.
 _ONE_SIDED = 0.7
 # Two like minerals may pass for one phase, or one for two. That doubt grows with the map's whole doubt and slowly
 # with the phase's share, and is larger upwards, for a scarce mineral hides in a common one.
-_PHASE_DOUBT = (0.1, 0.5)
+_PHASE_DOUBT = (0.25, 0.5)
 _PHASE_POWER = 0.3
+# Even a map of one phase may have missed another.
+_LEAST_REST = 0.05
 # A missed speck has four sides, and a weak spectrum shows only some of those that it hits.
 _SIDES_A_SPECK = 6
 
@@ -44,6 +51,7 @@ class Doubts:
         self._doubts = Counter[int]()
         self._inside_doubts = Counter[int]()
         self._audited_doubt = 0.0
+        self._audited_errors = 0.0
         self._changes = Counter[tuple[int, int, bool]]()
         self._checked_doubts = Counter[tuple[int, bool]]()
 
@@ -56,7 +64,8 @@ class Doubts:
         if result.checks:
             inside = doubts * (surrounding_labels(counted) == counted).ravel()
             self._inside_doubts.update(dict(enumerate(np.bincount(labels, inside)[1:].tolist())))
-        audited = result.estimate.error * np.count_nonzero(labels) if result.estimate else 0.0
+        audited = result.estimate.error * np.count_nonzero(labels) if result.estimate else by_class.sum()
+        self._audited_errors += audited
         self._audited_doubt += max(audited, by_class.sum())
         self.audits += result.estimate.audits if result.estimate else 0
         for said, own, is_inside, count, doubt in result.checks:
@@ -75,14 +84,14 @@ class Doubts:
         rates = (changes + made_up) / (checked + _PRIOR_DOUBT)[:, None]
         rates /= np.maximum(rates.sum(axis=1, keepdims=True) / _MOST_WRONG_A_DOUBT, 1)
         flows = doubts[:, None] * rates
-        shift = flows.sum(axis=0) - flows.sum(axis=1)
-        best = np.maximum(mapped + _TRUST * shift * bool(self.checked), 0)
+        trust = np.interp(self._audited_errors / doubts.sum(), _ERRORS_FOR_TRUST, (0, 1))
+        best = np.maximum(mapped + trust * (self._move(keys, False) + self._move(keys, True)), 0)
         variances = changes * (doubts / (checked + _PRIOR_DOUBT))[:, None] ** 2
         worse = self._audited_doubt / doubts.sum()
         squares = 1.96**2 * (variances.sum(axis=0) + variances.sum(axis=1))
         squares += (_ONE_SIDED * worse * (flows.sum(axis=0) + flows.sum(axis=1))) ** 2
         share = best / best.sum()
-        unlike = self._audited_doubt * (share * (1 - share)) ** _PHASE_POWER
+        unlike = self._audited_doubt * (share * np.maximum(1 - share, _LEAST_REST)) ** _PHASE_POWER
         below, above = (np.sqrt(squares + (factor * unlike) ** 2) for factor in _PHASE_DOUBT)
         return Shares(best, np.maximum(best - below, 0), best + above)
 
@@ -91,6 +100,19 @@ class Doubts:
         checked = np.array([self._checked_doubts[key, True] for key in keys])
         doubts = np.array([self._inside_doubts[key] for key in keys])
         return _SIDES_A_SPECK * self._changes_among(keys, True) * (doubts / (checked + _PRIOR_DOUBT))[:, None]
+
+    def _move(self, keys: list[int], is_inside: bool) -> np.ndarray:
+        """The pixels that each class gains, by the checks inside grains or by those at edges."""
+        inside = np.array([self._inside_doubts[key] for key in keys])
+        doubts = inside if is_inside else np.array([self._doubts[key] for key in keys]) - inside
+        changes = self._changes_among(keys, is_inside)
+        checked = np.array([self._checked_doubts[key, is_inside] for key in keys]) + _PRIOR_DOUBT
+        pixels_a_change = doubts / np.maximum(checked, changes.sum(axis=1) / _MOST_WRONG_A_DOUBT)
+        flows = changes * pixels_a_change[:, None]
+        variances = flows * pixels_a_change[:, None]
+        move = flows.sum(axis=0) - flows.sum(axis=1)
+        noise = _LEAST_SIGMAS**2 * (variances.sum(axis=0) + variances.sum(axis=1))
+        return _TRUST[is_inside] * move * np.maximum(1 - noise / (move**2 + 1e-9), 0)
 
     def _changes_among(self, keys: list[int], is_inside: bool) -> np.ndarray:
         return as_matrix(keys, {key[:2]: count for key, count in self._changes.items() if key[2] == is_inside})
