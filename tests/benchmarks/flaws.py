@@ -1,6 +1,7 @@
 """A real instrument's flaws, simulated on the real test maps. Points are adaptive and 3%, unless it says otherwise."""
 
 import logging
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +11,7 @@ from scipy import ndimage
 from semwire import Registration
 from semwire.mineralogy import Tables
 from semwire_node.assembly import build_engine
-from semwire_node.evaluation.trials import class_names, in_label_frame
+from semwire_node.evaluation.trials import OURS, class_names, in_label_frame, score
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.flaws import Flaws, with_flaws
 from semwire_node.instruments.local import LocalField
@@ -19,6 +20,13 @@ from semwire_node.instruments.simulator import simulate
 from tests.benchmarks.discovery import LABELLED_MAPS, TEST_MAPS
 from tests.flawed import acquire, background_share, codes, error_of
 
+# The same clean runs at commit 1ca66c4.
+RELEASED_CLEAN_ERRORS = {
+    ("test maps", "random"): 8.16,
+    ("test maps", "adaptive"): 7.44,
+    ("simulated fields", "random"): 3.25,
+    ("simulated fields", "adaptive"): 1.59,
+}
 MOVES = {
     "an offset of (12, -15)": Flaws(offset_px=(12, -15)),
     "an offset of (-30, 30)": Flaws(offset_px=(-30, 30)),
@@ -189,6 +197,7 @@ def clean_runs(report, data):
     """Fifty crops of the test maps and fifty simulated fields, of 300². A concern at any time counts."""
     whole = [read_map(data / f"{name}.npz") for name in TEST_MAPS]
     alarms = []
+    errors = defaultdict(list)
     for seed in range(100):
         rng = np.random.default_rng(seed)
         if seed < 50:
@@ -201,16 +210,21 @@ def clean_runs(report, data):
         run = engine()
         field = LocalField(run, specimen)
         raised = set()
+        is_adaptive = seed % 2 == seed // 4 % 2
         for points in (200, 400, 600, 1200, 2700):
-            if seed % 2 == seed // 4 % 2:
+            if is_adaptive:
                 field.measure_adaptively(points, rng)
             else:
                 field.measure(rng.integers(0, 300, (points - len(field.yx), 2)), rng)
             raised |= set(codes(field.result()))
         result = field.close()
+        kind = "test maps" if seed < 50 else "simulated fields", "adaptive" if is_adaptive else "random"
+        errors[kind].append(100 * score(specimen, result, field.yx, baselines=False).scores[OURS].error)
         if raised := raised | set(codes(result)) | ({"unlabelled pixels"} if (result.labels < 0).any() else set()):
             alarms.append(f"{specimen.name}, seed {seed}: {sorted(raised)}")
     report.target("of 100 clean runs, those with a concern or a gap", len(alarms), "<=", 2, "", str(alarms))
+    for kind, released in RELEASED_CLEAN_ERRORS.items():
+        report.target("{}, {} points: mean error".format(*kind), np.mean(errors[kind]), "<=", released, "%")
 
 
 PARTS = (registration, adaptive_registration, wrong_frames, empty_spectra, resin, energy, channels, clean_runs)

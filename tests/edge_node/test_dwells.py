@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from semwire import InputError
 from semwire.maps.audit_order import audit_order
@@ -154,3 +155,13 @@ def test_a_saving_ends_at_the_first_ratio_where_any_measure_fails():
     near = Scorecard(0.109, 0.1, 0.0029, 0.1, 0.1, 0.1)
     saving = Saving(1.0, [goal], {1: [goal], 2: [near], 5: [goal._replace(size=0.12)], 10: [goal]})
     assert (saving.on(), saving.on(["pixels"])) == (2, 10)
+
+
+def test_blends_that_short_looks_find_along_edges_are_no_phases(default_bundle):
+    rock = simulate(
+        2, (220, 220), Recipe(("Quartz", "Albite", "Biotite", "Almandine"), (), grain_px=24, particles=False)
+    )
+    rates = np.array([[2, 2, 3, 88, 2, 2], [14, 2, 26, 52, 3, 3], [2, 16, 22, 26, 18, 16], [2, 5, 26, 32, 3, 32]])
+    cube = RNG(0).poisson(ndimage.gaussian_filter(2.0 * rates[rock.labels], (1, 1, 0))).astype(np.uint8)
+    rock = replace(rock, channels=("Na", "Mg", "Al", "Si", "K", "Fe"), measure=Cube(cube, rock.shape))
+    assert len(planned(default_bundle, rock, 3.0).close().classes) <= 6

@@ -275,7 +275,9 @@ class Analyser:
         if self._is_blind_to_soft_lines(data, matrix):
             errors[: _LAST_SOFT_ELEMENT + 1] = np.inf
         carbon_share = min(float(carbon_counts / (fit.lines.sum() + 1e-30)), 1.0)
-        return Analysis(amounts / dose, errors, carbon_share, float(data.sum()), misfit, bool(logs.max() > _PLAINLY_SHADED))
+        return Analysis(
+            amounts / dose, errors, carbon_share, float(data.sum()), misfit, bool(logs.max() > _PLAINLY_SHADED)
+        )
 
     def _is_blind_to_soft_lines(self, data: np.ndarray, matrix: np.ndarray) -> bool:
         """As behind a beryllium window, or with a raised threshold: even the continuum is missing."""

@@ -19,6 +19,8 @@ _DOSE_POINTS = 200
 # A phase is read again when it has this many times the counts.
 _GROWTH = 4.0
 _GROWTH_OF_SETTLED = 2.0
+# A weak reading that fits no mineral may be of two scarce ones, which only a later field could tell apart.
+_GROWTH_OF_DOUBTFUL = 0.4
 # Points nearer the edge are taken too, until there are this many points and counts.
 _FEWEST_INSIDE = 12
 _LEAST_COUNTS = 20_000
@@ -48,7 +50,7 @@ def name_phases(view: PhaseView, points: SortedPoints, registry: PhaseRegistry, 
             # It is no point's likeliest phase, yet some pixel may be given to it.
             chances = (view.raw.chances * (view.raw.phases == row)).sum(axis=1)[points.order]
             members = np.flatnonzero(chances == chances.max())[:1]
-        least_counts = registry.counts_read(key) * _growth_needed(key in registry.settled_ids, is_final)
+        least_counts = registry.counts_read(key) * _growth_needed(registry, key, is_final)
         if len(members) and least_counts <= _ENOUGH_COUNTS:
             if reading := reader.read(row, members, least_counts):
                 fresh[key] = reading
@@ -82,11 +84,14 @@ def _regrouped(quarters: Mixture) -> Generator[int, None, Mixture]:
     return Mixture(halves.sums / 20, halves.sizes)
 
 
-def _growth_needed(is_settled: bool, is_final: bool) -> float:
+def _growth_needed(registry: PhaseRegistry, key: int, is_final: bool) -> float:
     """At closing, only what closed fields have left may bear on a name."""
-    if is_settled:
-        return _GROWTH_OF_SETTLED if is_final else _GROWTH * 1e9
-    return 0.0 if is_final else _GROWTH
+    if key not in registry.settled_ids:
+        return 0.0 if is_final else _GROWTH
+    if not is_final:
+        return _GROWTH * 1e9
+    is_doubtful = registry.phases[key].status == "unknown" and registry.counts_read(key) < _LEAST_COUNTS
+    return _GROWTH_OF_DOUBTFUL if is_doubtful else _GROWTH_OF_SETTLED
 
 
 class _Reader:
