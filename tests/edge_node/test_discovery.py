@@ -1,6 +1,7 @@
 """What is one phase and what is two, and what element windows let a phase be called. All scenes are simulated."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings, drawn_from
 from semwire_node.instruments.specimen import Specimen
+from semwire_node.phases.counting import Mixture
+from semwire_node.phases.folding import _Folding
 from semwire_node.phases.library import Entry, Library
 from tests.flawed import acquire
 from tests.scenes import many_phases, painted
@@ -179,3 +182,13 @@ def test_a_lookalike_of_an_earlier_fields_mineral_is_a_phase_of_its_own(default_
     for name, formulas in (("A1", ("SiO2", "Fe2O3", "Fe2O3")), ("A2", ("SiO2", "Fe2O3", "Fe3O4"))):
         result = acquire(engine, replace(painted(stripes, formulas, noise=0.0005), name=name), share=0.1).close()
         assert len(set(result.labels[60, 20::40])) == len(set(formulas))
+
+
+def test_a_mineral_that_was_dropped_as_a_blend_of_a_blend_is_restored():
+    rates = np.array([[80.0, 10, 5, 5], [10, 80, 5, 5], [10, 10, 75, 5]])
+    sizes = np.array([1000.0, 1000, 50])
+    layout = SimpleNamespace(contacts=lambda: np.zeros((3, 3)))
+    folding = _Folding(Mixture(rates * sizes[:, None], sizes), layout, np.zeros((0, 4)))
+    folding._drop(2, np.array([0.6, 0.4, 0]))
+    assert folding.restore_a_blend() and folding.folded.is_pure.all() and folding.folded.owners.tolist() == [0, 1, 2]
+    assert not folding.restore_a_blend()

@@ -130,6 +130,14 @@ def test_checks_move_a_maps_doubt_to_the_phases_that_it_hides():
     assert plain.contacts["length_um"][0] == 200 and checked.contacts["length_um"][0] > 6000
 
 
+def test_a_few_failed_checks_do_not_move_a_share_and_one_phase_is_not_certain():
+    labels = np.where(np.arange(10_000).reshape(100, 100) < 8000, 1, 2)
+    confidence = np.full(labels.shape, 245, np.uint8)
+    noisy = Tables([field(labels, _confidence=confidence, checks=((1, 1, False, 90, 4.0), (1, 2, False, 3, 0.5)))])
+    assert by_name(noisy.modal, "area_pct") == by_name(noisy.modal, "map_pct")
+    assert Tables([field(np.ones_like(labels), _confidence=confidence)]).modal["area_low_pct"][0] < 99.9
+
+
 def test_a_grains_spectrum_is_summed_across_fields(particles):
     halves = [field(particles[:, :35]), field(particles[:, 35:], (0, 35))]
     points = {"(0, 0)": [[12, 33], [5, 5], [0, 0]], "(0, 35)": [[12, 2], [12, 2]]}

@@ -1,8 +1,8 @@
 """Allowing for a grain that is not flat.
 
 Where it hides the beam's spot from the detector, soft X-rays are lost. The continuum is lost with the lines, and so
-shows how much. The ratio of peak to background (Statham and Pawley, 1978) would put all of that back, but a particle also
-changes the continuum in other ways. So half is put back, and the other half is the error.
+shows how much. The ratio of peak to background (Statham and Pawley, 1978) would put all of that back, but a particle
+also changes the continuum in other ways. So half is put back, and the other half is the error.
 """
 
 import numpy as np

@@ -17,6 +17,7 @@ from semwire_node.fields.published import PublishedMap
 from semwire_node.fields.record import FieldRecord
 from semwire_node.fields.snapshot import read_map, read_overlay, read_sums
 from semwire_node.fields.staging import Scan
+from semwire_node.inference.footing import are_points_sound
 from semwire_node.packing import compress
 
 _INPUT_PAGE_BYTES = 1 << 20
@@ -112,8 +113,7 @@ class FieldView:
     def _is_checked(self) -> bool:
         """The points that came before a detector died still show how the map errs."""
         overlay = self.record.current_overlay
-        is_sound = all(concern.code in ("empty_spectra", "not_adaptive") for concern in self.record.shown.health)
-        return is_sound and not (overlay and overlay.relabelled)
+        return are_points_sound(self.record.shown.health) and not (overlay and overlay.relabelled)
 
     def _model_map(self) -> PublishedMap | None:
         if self.live:

@@ -11,6 +11,11 @@ from semwire_node.screening import concerns
 _NOWHERE = np.zeros((0, 2), np.int32)
 
 
+def are_points_sound(health: tuple[Concern, ...]) -> bool:
+    """Whether the points that have counts say what lies at their pixels, in spite of these concerns."""
+    return all(concern.code in ("empty_spectra", "not_adaptive") for concern in health)
+
+
 class Footing(NamedTuple):
     """With the defaults, every point is evidence and lies where it was reported."""
 
@@ -32,8 +37,7 @@ class Footing(NamedTuple):
     @property
     def is_auditable(self) -> bool:
         """Audits trust a point's spectrum to say what lies at its pixel."""
-        is_sound = all(concern.code == "empty_spectra" for concern in self.health)
-        return is_sound and not self.is_unproven and self.dead_points < concerns.DEAD_POINTS
+        return are_points_sound(self.health) and not self.is_unproven and self.dead_points < concerns.DEAD_POINTS
 
     def sources_of(self, nodes: np.ndarray) -> np.ndarray:
         return nodes if self.sources is None else self.sources[nodes]

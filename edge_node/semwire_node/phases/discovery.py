@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire_node.phases.blends import BLEND, FEW, as_blend
 from semwire_node.phases.clustering import MAX_PHASES, cluster
 from semwire_node.phases.counting import SAME, SIGMAS, Mixture, blend, distance, shares
-from semwire_node.phases.folding import BLEND, FEW, Folded, as_blend, fold
+from semwire_node.phases.folding import Folded, fold
 from semwire_node.phases.found import Found
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.lookalikes import part_by_looks

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire_node.phases.blends import FEW, HANDFUL, MOST_PARENTS, Blend, as_blend, leeway_of
 from semwire_node.phases.counting import (
     SAME,
     SIGMAS,
@@ -23,11 +24,6 @@ from semwire_node.phases.counting import (
 )
 from semwire_node.phases.layout import Layout
 
-BLEND = 0.012
-FEW = 0.2
-"""How far a single point may stray from its phase, beyond counting noise."""
-# A handful of odd points turns up in any real map, at cracks and pits, so it must be very different to be a phase.
-_HANDFUL = 6
 _GRADED = 0.05
 _WIDELY_GRADED = 0.2
 # How far past a cluster, as a share of the way to the other; and how many of its spectra must lie there.
@@ -43,7 +39,6 @@ _COHERENT = 0.6
 # Where points crowd at edges, a cluster with less coherence lies along them, and may be a blend of this many phases.
 _SCATTERED = 0.17
 _PARENTS_AT_EDGES = 3
-_MOST_PARENTS = 4
 # A blend is restored if it lies this many times its leeway off the phases that are left.
 _RESTORING = 1.5
 # A few contacts do not show that a cluster is coherent.
@@ -56,11 +51,6 @@ _MOST_ROUNDS = 4
 _PLENTIFUL = 12
 # By how many nats the points of a cluster must prefer it to being points of its parents.
 _ONE_MATERIAL_NATS = 5.0
-
-
-class Blend(NamedTuple):
-    weights: np.ndarray
-    apart: float
 
 
 class Folded(NamedTuple):
@@ -90,30 +80,6 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
     while folding.restore_a_blend():
         yield 3000 * len(folding.dropped)
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
-
-
-def as_blend(counts: np.ndarray, size: float, others: Mixture, most_parents: int = 2) -> Blend | None:
-    """Of these counts of `size` points, if they are a blend of phases that are plentiful enough."""
-    plentiful = np.flatnonzero(others.sizes > size / 8)
-    if not len(plentiful):
-        return None
-    sums, sizes = others.take(plentiful)
-    models = shares(sums)
-    weights = blend(counts, models, _MOST_PARENTS if size < _HANDFUL else 3 if size < 2 * _HANDFUL else most_parents)
-    apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
-    is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
-    leeway = _leeway(size, bool((sizes[weights > 0.1] > size).all()))
-    if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
-        return None
-    return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
-
-
-def _leeway(size: float, may_be_pitted: bool) -> float:
-    """How far a cluster of this many points may lie off a blend, and still be one.
-
-    A crack or a pit in a common mineral explains a handful of odd points, but another handful does not.
-    """
-    return BLEND + FEW / max(size, 1) + (FEW / (1 + (size / _HANDFUL) ** 3) if may_be_pitted else 0)
 
 
 class _Folding:
@@ -151,7 +117,7 @@ class _Folding:
     def fold_in_any_way(self, index: int) -> None:
         if self.join_if_same(index, may_grade=True) or self.drop_if_blend(index) or self._is_coherent(index):
             return
-        is_few = self.phases.sizes[index] < 2 * _HANDFUL
+        is_few = self.phases.sizes[index] < 2 * HANDFUL
         if is_few and (same := self._diluted_with_hosts(index, *self._others(index))) is not None:
             self._join(index, same)
 
@@ -162,10 +128,10 @@ class _Folding:
         excesses = {}
         for index in self.dropped:
             counts = self.phases.sums[index]
-            weights = blend(counts, models, _MOST_PARENTS)
+            weights = blend(counts, models, MOST_PARENTS)
             apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / standing.sums.sum(axis=1)).sum())
             if sigmas > SIGMAS:
-                excesses[index] = apart - _RESTORING * _leeway(self.phases.sizes[index], True)
+                excesses[index] = apart - _RESTORING * leeway_of(self.phases.sizes[index], True)
         best = max(excesses, key=lambda index: excesses[index], default=None)
         if best is None or excesses[best] <= 0:
             return False
@@ -244,7 +210,7 @@ class _Folding:
                 parts = shares(sums[np.append(purer, hosts)])
                 weights = blend(sums[diluted], parts, 4)
                 apart, sigmas = distance(sums[diluted], weights @ parts, sums[purer].sum() / (weights[0] ** 2 + 1e-6))
-                fits = apart < _leeway(sizes[index], sizes[other] > _HANDFUL) or sigmas < SIGMAS
+                fits = apart < leeway_of(sizes[index], sizes[other] > HANDFUL) or sigmas < SIGMAS
                 if fits and weights[0] > _LEAST_UNDILUTED and not self._is_coherent(diluted):
                     return other
         return None
