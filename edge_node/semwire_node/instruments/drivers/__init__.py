@@ -39,7 +39,7 @@ _SHIPPED = Registry[tuple[type[Settings], Callable[[Any, list[semwire.Site], Pat
 def load_driver(kind: str, settings: dict[str, Any], sites: list[semwire.Site], source: Path) -> Driver:
     """`kind` is a shipped one, or `module:Class`. `source` is the file that the settings are from."""
     if ":" not in kind:
-        model, make = _SHIPPED[kind]
+        model, make = _SHIPPED[kind.casefold()]
         return make(model.parse(settings, f"{source}, instrument"), sites, source.parent)
     try:
         factory = pkgutil.resolve_name(kind)
