@@ -162,6 +162,6 @@ def test_blends_that_short_looks_find_along_edges_are_no_phases(default_bundle):
         2, (220, 220), Recipe(("Quartz", "Albite", "Biotite", "Almandine"), (), grain_px=24, particles=False)
     )
     rates = np.array([[2, 2, 3, 88, 2, 2], [14, 2, 26, 52, 3, 3], [2, 16, 22, 26, 18, 16], [2, 5, 26, 32, 3, 32]])
-    cube = RNG(0).poisson(ndimage.gaussian_filter(2.0 * rates[rock.labels], (1, 1, 0))).astype(np.uint8)
+    cube = RNG(0).poisson(ndimage.gaussian_filter(2.0 * rates[rock.labels.clip(max=3)], (1, 1, 0))).astype(np.uint8)
     rock = replace(rock, channels=("Na", "Mg", "Al", "Si", "K", "Fe"), measure=Cube(cube, rock.shape))
     assert len(planned(default_bundle, rock, 3.0).close().classes) <= 6

@@ -191,6 +191,7 @@ class AdaptiveLoop:
 
     def _awaited_batch(self, count: int) -> tuple[Batch, str]:
         """An answer may hold only pixels that this loop must not measure, such as those measured and found empty."""
+        self._session.flush()  # or a late acknowledgement could have the query asked twice
         while True:
             query = replace(self._hooks.new_query(), count=count, wait=True)
             self._answer = answer = self._session.ask(query, f"suggestions for {query.field}")

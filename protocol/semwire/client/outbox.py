@@ -17,6 +17,8 @@ class Outbox:
     def __init__(self, link: Link, window: Welcome, spool_stem: Path) -> None:
         self.kept_files: list[Path] = []
         """The spools that are left for `resend`."""
+        self.resends = 0
+        """How often writes were sent again."""
         self._link = link
         self._window = window
         self._spool_stem = spool_stem
@@ -32,6 +34,10 @@ class Outbox:
     @property
     def is_spooling(self) -> bool:
         return self._spool is not None
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._queued)
 
     def awaits(self, seq: int) -> bool:
         return seq in self._sent
@@ -55,6 +61,7 @@ class Outbox:
         self._spool = spool
 
     def resend(self) -> None:
+        self.resends += bool(self._sent)
         for frame in self._sent.values():
             self._link.send(frame)
 

@@ -190,10 +190,13 @@ class Session:
     @_guarded
     def ask(self, query: Query, what: str, timeout_s: float | None = None) -> Any:
         """The answer to a query that the worker takes up after all earlier writes."""
+        if self._outbox.has_unsent:
+            self.flush(timeout_s)
         try:
+            resends = self._outbox.resends
             self.ask_ahead(query)
             self._wait(lambda: self._answer is not None, what, timeout_s)
-            if len(self._outbox):  # the query overtook a write that was lost or is spooled
+            if len(self._outbox) or self._outbox.resends != resends:  # it may have overtaken a write that was lost
                 self._asked = None
                 self.flush(timeout_s)
                 return self.ask(replace(query, ref=self.new_ref()), what, timeout_s)
