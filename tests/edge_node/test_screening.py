@@ -99,7 +99,7 @@ def test_only_the_part_that_was_mapped_is_labelled(default_bundle, sampling):
     labelled = field.close().labels >= 0
     assert labelled[44:116, 54:146].all() and labelled.mean() < 0.32
     if sampling == "adaptive":
-        assert labelled[tuple(field.yx.T)].mean() > 0.6
+        assert labelled[tuple(field.yx.T)].mean() > 0.65
 
 
 def test_an_abandoned_field_counts_only_near_its_points(default_bundle):

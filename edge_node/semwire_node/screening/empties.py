@@ -18,6 +18,7 @@ _FEWEST_POINTS = 4
 # Of the points darker than a hole's limit, at least this share is dim; and of the brighter ones, at most this share.
 _DIM_IN_HOLES = 0.9
 _DIM_ELSEWHERE = 0.75
+_OFTEN_EMPTY = 0.1
 _BY_CHANCE = 1e-5
 # In nats a count: how far noise or a continuum lies from an even spectrum, at most; and a hole's from its walls'.
 _FEATURELESS = 0.25
@@ -124,6 +125,9 @@ def _favour(is_empty: np.ndarray, is_dark: np.ndarray) -> bool:
     """Whether empty spectra are commoner on dark points than chance allows."""
     elsewhere = (np.count_nonzero(is_empty & ~is_dark) + 1) / (np.count_nonzero(~is_dark) + 2)
     inside = np.count_nonzero(is_empty & is_dark)
+    # Adaptive points favour bright grains where there are counts, so dark ones may seem emptier by their choice alone.
+    if elsewhere > _OFTEN_EMPTY and np.count_nonzero(is_dark) - inside >= _FEWEST_POINTS:
+        return False
     return bool(inside and special.bdtrc(inside - 1, np.count_nonzero(is_dark), elsewhere) < _BY_CHANCE)
 
 
