@@ -11,6 +11,7 @@ from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+_GOLDEN = 0.6180339887
 # Input is checked to be finite. Nothing here lets sums be reordered.
 _FINITE = {"nnan", "ninf", "nsz"}
 
@@ -65,6 +66,16 @@ def grown(array: np.ndarray, rows: int, fill: int = 0) -> np.ndarray:
 def slices(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
+
+
+def golden_order(count: int, most: int) -> np.ndarray:
+    """Golden-ratio steps are even, yet never in step with the rows of a grid. Some numbers may repeat."""
+    return (np.arange(most) * _GOLDEN % 1 * count).astype(int)
+
+
+def evenly(items: np.ndarray, most: int) -> np.ndarray:
+    """At most this many items."""
+    return items if len(items) <= most else items[np.unique(golden_order(len(items), most))]
 
 
 def complete(work: Generator[int, None, T]) -> T:

@@ -8,11 +8,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from semwire_node.arrays import kernel
+from semwire_node.arrays import evenly, kernel
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.phases.pooling import evenly
 
 # A void's radius is at least this many times the distance from the loneliest points to their nearest; but it always
 # lies between this many pixels and this share of the field's longer side.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire_node.arrays import evenly
 from semwire_node.phases.blends import BLEND, FEW, as_blend
 from semwire_node.phases.clustering import MAX_PHASES, cluster
 from semwire_node.phases.counting import SAME, SIGMAS, Mixture, blend, distance, shares
@@ -21,7 +22,7 @@ from semwire_node.phases.folding import Folded, fold
 from semwire_node.phases.found import Found
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.lookalikes import part_by_looks
-from semwire_node.phases.pooling import Points, Pools, evenly, pool
+from semwire_node.phases.pooling import Points, Pools, pool
 from semwire_node.phases.unpooling import part_by_points
 
 _SAMPLE = 3000

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from semwire_node.arrays import evenly
 from semwire_node.phases.counting import tempered
-from semwire_node.phases.pooling import Pools, evenly
+from semwire_node.phases.pooling import Pools
 
 _NEIGHBOURS = 4
 _REGION_POINTS = 6

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import kernel, slices
+from semwire_node.arrays import evenly, golden_order, kernel, slices
 from semwire_node.phases.counting import distance, shares, tempered
 
 # With this many counts, phases that lie 0.02 nats a count apart are about five standard deviations apart.
@@ -17,7 +17,6 @@ _SAME_GREY = 2.5
 _SAME_GREY_SHARE = 0.04
 _MISFIT_SIGMAS = 3.0
 _SLICE_POINTS = 1024
-_GOLDEN = 0.6180339887
 
 Read = Callable[[np.ndarray], np.ndarray]
 
@@ -69,16 +68,6 @@ class Pools:
 
     def in_slices(self, pools: np.ndarray) -> list[np.ndarray]:
         return list(slices(pools, int(np.clip(_SLICE_POINTS * len(self) / len(self.of_point), 16, 256))))
-
-
-def golden_order(count: int, most: int) -> np.ndarray:
-    """Golden-ratio steps are even, yet never in step with the rows of a grid. Some numbers may repeat."""
-    return (np.arange(most) * _GOLDEN % 1 * count).astype(int)
-
-
-def evenly(items: np.ndarray, most: int) -> np.ndarray:
-    """At most this many items."""
-    return items if len(items) <= most else items[np.unique(golden_order(len(items), most))]
 
 
 def pool(points: Points) -> Generator[int, None, Pools]:

@@ -4,9 +4,10 @@ from collections.abc import Generator
 
 import numpy as np
 
+from semwire_node.arrays import evenly
 from semwire_node.phases.clustering import halve
 from semwire_node.phases.counting import Mixture, distance, shares, tempered
-from semwire_node.phases.pooling import Pools, evenly
+from semwire_node.phases.pooling import Pools
 
 _LARGE_POOL = 6
 _MOST_POINTS = 2000

@@ -15,11 +15,11 @@ from semwire.maps.audit_order import FULL_DWELL, audit_order
 from semwire.maps.inside import surrounding_labels
 from semwire.maps.mirror import BlockMap
 from semwire.wire.messages import Check, Estimate, OpenField
+from semwire_node.arrays import evenly
 from semwire_node.inference.footing import Footing
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Segmenter
 from semwire_node.inference.witness import HeldOut
-from semwire_node.phases.pooling import evenly
 
 _FEWEST = 20
 MOST_AUDITS = 4000

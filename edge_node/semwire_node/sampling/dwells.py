@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from semwire.wire.messages import Timing
+from semwire_node.arrays import evenly
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.witness import Appraisal
-from semwire_node.phases.pooling import evenly
 
 # These were set on the training maps and on simulated rock.
 # Discovery works from about ten counts a point, and half of all looks get fewer than they were meant to.

@@ -14,14 +14,13 @@ from scipy import ndimage
 from semwire.maps.mirror import BlockMap
 from semwire.wire.limits import BLOCK
 from semwire.wire.messages import Registration, Timing
-from semwire_node.arrays import Work, slices
+from semwire_node.arrays import Work, evenly, slices
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.bundle import SHIPPED, Bundle
 from semwire_node.inference.footing import Footing
 from semwire_node.inference.greyscale import GreyImage, Scale, estimate_scale
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.model import Segmenter
-from semwire_node.phases.pooling import evenly
 from semwire_node.sampling.aim import Aim
 from semwire_node.sampling.audit import doubt_of
 from semwire_node.sampling.dwells import DwellRule, Looks

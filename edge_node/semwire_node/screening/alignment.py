@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semwire.wire.messages import Registration
-from semwire_node.arrays import kernel
-from semwire_node.phases.pooling import evenly
+from semwire_node.arrays import evenly, kernel
 from semwire_node.screening.agreement import Agreement
 from semwire_node.screening.pyramid import Level
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
+from semwire_node.arrays import evenly
 from semwire_node.phases.counting import blend, distance, shares
-from semwire_node.phases.pooling import Read, evenly
+from semwire_node.phases.pooling import Read
 from semwire_node.screening.groups import rough_groups
 
 # As shares of a full dose. A faint spectrum is empty only if all faint ones together are noise.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semwire_node.arrays import evenly
 from semwire_node.phases.counting import Mixture, distance, shares
-from semwire_node.phases.pooling import evenly
 
 # With no more counts than this, a spectrum from a grain's edge is shared between the groups on both sides.
 _TRUSTED_COUNTS = 80.0

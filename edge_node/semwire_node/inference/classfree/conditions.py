@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semwire.wire.messages import Concern, EnergyAxis, Registration, StartRun
-from semwire_node.arrays import slices
+from semwire_node.arrays import evenly, slices
 from semwire_node.channels import ChannelMap
 from semwire_node.inference.classfree.image import ImageView
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.phases.pooling import evenly
 from semwire_node.screening import concerns
 from semwire_node.screening.alignment import Sample
 from semwire_node.screening.empties import CountRule, are_dim, empty_floor, find_holes

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import slices
+from semwire_node.arrays import evenly, slices
 from semwire_node.inference.classfree.conditions import Conditions
 from semwire_node.inference.classfree.view import PhaseView, SortedPoints
 from semwire_node.phases.corrections import divided
 from semwire_node.phases.counting import Mixture, tempered
 from semwire_node.phases.discovery import discover
 from semwire_node.phases.found import Found
-from semwire_node.phases.pooling import Points, evenly
+from semwire_node.phases.pooling import Points
 from semwire_node.phases.registry import PhaseRegistry
 
 SLICE_POINTS = 256

@@ -4,12 +4,11 @@ from collections.abc import Generator
 
 import numpy as np
 
-from semwire_node.arrays import Work
+from semwire_node.arrays import Work, evenly
 from semwire_node.inference.classfree.view import PhaseView, SortedPoints
 from semwire_node.phases.clustering import halve
 from semwire_node.phases.counting import Mixture, distance, shares, tempered
 from semwire_node.phases.naming.descriptions import DARK_RATE, Reading
-from semwire_node.phases.pooling import evenly
 from semwire_node.phases.registry import PhaseRegistry
 
 # More counts than this add nothing, for the peaks' shapes are not known well enough.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from semwire_node.arrays import Work, slices
+from semwire_node.arrays import Work, evenly, slices
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.classfree import fitting, readings
 from semwire_node.inference.classfree.conditions import Conditions, fit_conditions
@@ -27,7 +27,7 @@ from semwire_node.inference.model import Patch
 from semwire_node.phases.clustering import MAX_PHASES
 from semwire_node.phases.counting import Mixture, tempered
 from semwire_node.phases.discovery import first_new
-from semwire_node.phases.pooling import Read, evenly
+from semwire_node.phases.pooling import Read
 from semwire_node.screening import concerns
 
 _SAMPLE = 1000

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semwire_node.arrays import grown, slices
+from semwire_node.arrays import evenly, grown, slices
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.classfree.company import in_company
 from semwire_node.inference.classfree.evidence import TOP, Beliefs, beliefs_of
@@ -16,7 +16,7 @@ from semwire_node.inference.classfree.side_channels import SideOdds, side_odds
 from semwire_node.phases.corrections import Division, share_by_grey
 from semwire_node.phases.counting import Mixture
 from semwire_node.phases.found import Found
-from semwire_node.phases.pooling import Read, evenly
+from semwire_node.phases.pooling import Read
 
 _SLICE_POINTS = 16_384
 _SIDE_POINTS = 6000
