@@ -18,6 +18,7 @@ from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings, drawn_from
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.phases.counting import Mixture
+from semwire_node.phases.discovery import _part_of_known
 from semwire_node.phases.folding import _Folding
 from semwire_node.phases.library import Entry, Library
 from tests.flawed import acquire
@@ -192,3 +193,11 @@ def test_a_mineral_that_was_dropped_as_a_blend_of_a_blend_is_restored():
     folding._drop(2, np.array([0.6, 0.4, 0]))
     assert folding.restore_a_blend() and folding.folded.is_pure.all() and folding.folded.owners.tolist() == [0, 1, 2]
     assert not folding.restore_a_blend()
+
+
+def test_a_stray_point_in_an_earlier_field_does_not_tie_two_minerals_together():
+    zircon, gold = np.array([60.0, 30, 10]), np.array([30.0, 10, 60])
+    earlier = Mixture(np.array([7 * zircon, gold]), np.array([7.0, 1]))
+    grains = Mixture(np.array([11 * (0.85 * gold + 0.15 * zircon)]), np.array([11.0]))
+    assert _part_of_known(grains, [earlier]) == -1
+    assert _part_of_known(Mixture(gold[None], np.ones(1)), [earlier]) == 0

@@ -258,7 +258,7 @@ def _part_of_known(own: Mixture, known_parts: Sequence[Mixture | None]) -> int:
             weights = blend(counts, shares(parts.sums), 3)
             seen = 1 / (weights**2 / (parts.sums.sum(axis=1) + 1e-6)).sum()
             apart = float(distance(counts, weights @ shares(parts.sums), seen)[0])
-            if apart < least and counts.sum() < _MORE_EVIDENCE * parts.sums[weights > 0.1].sum():
+            if apart < least and counts.sum() < _MORE_EVIDENCE * seen:
                 best = place
                 least = apart
     return best
