@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from tqdm import tqdm
 
 from semwire.errors import InputError
@@ -73,6 +74,7 @@ def save_picture_scores(path: Path, scores: Sequence[PictureScores]) -> None:
         roc.semilogx(*detection.roc())
         roc.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(1e-5, 1))
         roc.xaxis.set_major_formatter("{x:g}")
+        roc.xaxis.set_minor_formatter(LogFormatter())
         roc.set_title(f"Defect pixels: AUROC {detection.auroc:.4f}, IoU {detection.iou:.3f}")
         trade.plot(*detection.curve()[:, :0:-1].T, label="by least confidence")
         trade.plot(*detection.per_defect()[::-1], "o", label="as the model lists them")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from semwire_node.evaluation.map_scores import Evaluation
 from semwire_node.evaluation.saving import Saving, as_words
@@ -38,6 +39,7 @@ def save_scores(path: Path, evaluations: Sequence[Evaluation]) -> None:
         for axes, label in ((errors, "pixel error, %"), (means, "F1, mean over classes")):
             axes.set(xscale="log", xlabel="points, % of pixels", ylabel=label, ylim=0)
             axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(LogFormatter())
             axes.grid(alpha=0.3)
         errors.legend(fontsize=8)
         sampling, trials = next(iter(evaluation.trials.items()))

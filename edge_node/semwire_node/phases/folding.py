@@ -125,11 +125,12 @@ class _Folding:
         """One that was a blend of another, which was then dropped too, may be no blend of the phases that are left."""
         standing = self.phases.take(np.unique(self.folded.owners))
         models = shares(standing.sums)
+        totals = standing.sums.sum(axis=1) + 1e-6
         excesses = {}
         for index in self.dropped:
             counts = self.phases.sums[index]
             weights = blend(counts, models, MOST_PARENTS)
-            apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / standing.sums.sum(axis=1)).sum())
+            apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / totals).sum())
             if sigmas > SIGMAS:
                 excesses[index] = apart - _RESTORING * leeway_of(self.phases.sizes[index], True)
         best = max(excesses, key=lambda index: excesses[index], default=None)

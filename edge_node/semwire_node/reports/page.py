@@ -8,6 +8,7 @@ from html import escape
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from semwire.client.library import PhaseSpectrum
 from semwire.maps.pictures import colour
@@ -111,6 +112,7 @@ def _sizes(tables: Tables, colors: list[str]) -> Figure:
         axes.semilogx(diameters, curve, color=color, label=f" {name}")
     axes.set(xlabel="grain diameter, µm", ylabel="% of area in grains up to it")
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(LogFormatter())
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure
 
