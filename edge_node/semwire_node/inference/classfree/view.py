@@ -102,21 +102,21 @@ class PhaseView:
         self.doses = np.zeros(0, np.float32)
         self.misfits = np.zeros(0, np.float32)
         """By how many standard deviations each point lies off its phase; NaN until someone has asked."""
-        self.spectra = self.found.phases()
-        self._judge = self.found.judge()
+        self._hold(self.found)
+
+    def _hold(self, found: Found) -> None:
+        self.found = found
+        self.spectra = found.phases()
+        self._judge = found.judge()
 
     def add_phase(self, key: int, founder: Mixture) -> None:
-        self.found = self.found.joined(founder, np.array([self.found.phase_count]))
-        self.spectra = self.spectra.join(founder)
-        self._judge = self.found.judge()
+        self._hold(self.found.joined(founder, np.array([self.found.phase_count])))
         self.ids = [*self.ids, key]
 
     def add_holes(self, key: int) -> None:
         if self.hole is None:
             self.hole = len(self.ids)
-            self.found = self.found._replace(phase_count=self.hole + 1)
-            self.spectra = self.found.phases()
-            self._judge = self.found.judge()
+            self._hold(self.found._replace(phase_count=self.hole + 1))
             self.ids = [*self.ids, key]
 
     def believe(
