@@ -173,6 +173,16 @@ def test_a_shaded_grain_keeps_its_name_and_says_that_its_amounts_are_less_sure()
     assert abs(shaded.wt_pct["S"] - 53.4) < 2 * shaded.wt_pct_sd["S"]
 
 
+def test_a_spot_behind_a_thick_grain_gets_no_wrong_name_and_no_false_element():
+    flat = spectrum("FeS2", counts=1e7)
+    depth = (9 / np.maximum(AXIS.centres_kev, 0.1)) ** 2.7 * np.where(AXIS.centres_kev > 7.11, 2.5, 0.9)
+    seen = flat * (np.exp(-depth) + 0.05)
+    (phase,) = described([np.random.default_rng(0).poisson(seen * 2e5 / seen.sum()).astype(float)])
+    assert phase.name in ("Pyrite", "Fe sulfide")
+    assert set(phase.elements) == {"Fe", "S"}
+    assert any("rough" in caveat for caveat in phase.caveats)
+
+
 def test_every_element_from_zirconium_on_has_the_lines_from_its_4d_shell():
     table = xray_table()
     for symbol, line_kev in (("Mo", 2.518), ("Ru", 2.836), ("Ru", 2.965), ("Ag", 3.348)):

@@ -19,7 +19,7 @@ from semwire_node.chemistry.detector import Detector
 from semwire_node.chemistry.emission import Spectrometer, emission_of
 from semwire_node.chemistry.nuisances import continuum_terms, misshapen, sum_peaks, tails, zero_peak_tails
 from semwire_node.chemistry.oxides import oxygen_needed
-from semwire_node.chemistry.shading import shading_logs
+from semwire_node.chemistry.shading import Continuum, unshaded
 from semwire_node.chemistry.stepwise import Solution, choose_terms
 
 _BIN_KEV = 0.02
@@ -54,7 +54,6 @@ _TAIL_ERROR = 0.012
 _THICKEST_COAT = 2.0
 _AROUND_BORON_KEV = (0.14, 0.18, 0.228)
 _LAST_SOFT_ELEMENT = 10
-_PLAINLY_SHADED = 0.1
 _FIRST_HEAVY_ELEMENT = 55
 _MOST_HEAVY = 0.2
 
@@ -260,28 +259,25 @@ class Analyser:
         carbon_counts = self._main_intensities(fit.solution.amounts, yields)[CARBON]
         dose = amounts.sum() - amounts[CARBON]
         amounts[CARBON] = self._beyond_the_coat(amounts[CARBON], carbon_counts, dose, matrix)
-        logs = np.zeros(len(NUMBERS))
-        continua = fit.expected - fit.lines, self.spectrometer.continuum(matrix)
-        line_kev = self.emission.line_kev[main_lines]
-        logs[self._numbers] = shading_logs(line_kev, self.spectrometer.centres_kev, *continua, fit.weights)
+        centres_kev = self.spectrometer.centres_kev
+        continuum = Continuum(centres_kev, fit.expected - fit.lines, self.spectrometer.continuum(matrix), fit.weights)
+        is_shaded = False
         # The continuum among the many L and M lines of heavy elements is modelled too poorly to go by.
-        logs *= matrix[_FIRST_HEAVY_ELEMENT:].sum() < _MOST_HEAVY
-        if logs.any() and dose > 0:
-            amounts *= np.exp(logs)
-            errors = np.hypot(errors * np.exp(logs), amounts * (logs - np.average(logs, weights=amounts)))
+        if dose > 0 and matrix[_FIRST_HEAVY_ELEMENT:].sum() < _MOST_HEAVY:
+            numbers = self._numbers
+            amounts[numbers], errors[numbers], is_shaded = unshaded(
+                amounts[numbers], errors[numbers], self.emission.line_kev[main_lines], continuum, self.emission.beam_kv
+            )
             dose = amounts.sum() - amounts[CARBON]
         dose = max(dose, 1e-3 * amounts[CARBON], 1e-30)
         errors = np.where(errors < dose, errors / dose, np.inf)
-        if self._is_blind_to_soft_lines(data, matrix):
+        if self._is_blind_to_soft_lines(data, continuum.modelled):
             errors[: _LAST_SOFT_ELEMENT + 1] = np.inf
         carbon_share = min(float(carbon_counts / (fit.lines.sum() + 1e-30)), 1.0)
-        return Analysis(
-            amounts / dose, errors, carbon_share, float(data.sum()), misfit, bool(logs.max() > _PLAINLY_SHADED)
-        )
+        return Analysis(amounts / dose, errors, carbon_share, float(data.sum()), misfit, is_shaded)
 
-    def _is_blind_to_soft_lines(self, data: np.ndarray, matrix: np.ndarray) -> bool:
+    def _is_blind_to_soft_lines(self, data: np.ndarray, continuum: np.ndarray) -> bool:
         """As behind a beryllium window, or with a raised threshold: even the continuum is missing."""
-        continuum = self.spectrometer.continuum(matrix)
         is_soft = np.abs(self.spectrometer.centres_kev - 0.53) < 0.1
         is_hard = self.spectrometer.centres_kev > 1
         if not is_hard.any():
