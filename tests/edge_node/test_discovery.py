@@ -19,7 +19,7 @@ from semwire_node.instruments.photons import EdsSettings, drawn_from
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.phases.counting import Mixture
 from semwire_node.phases.discovery import _part_of_known
-from semwire_node.phases.folding import _Folding
+from semwire_node.phases.folding import Folded, _Folding, _mark_fringes
 from semwire_node.phases.library import Entry, Library
 from tests.flawed import acquire
 from tests.scenes import many_phases, painted
@@ -193,6 +193,27 @@ def test_a_mineral_that_was_dropped_as_a_blend_of_a_blend_is_restored():
     folding._drop(2, np.array([0.6, 0.4, 0]))
     assert folding.restore_a_blend() and folding.folded.is_pure.all() and folding.folded.owners.tolist() == [0, 1, 2]
     assert not folding.restore_a_blend()
+
+
+@pytest.mark.parametrize(("coherence", "is_pure"), [(0.1, False), (0.8, True)])
+def test_a_blend_that_a_phase_graded_into_is_no_part_of_it_unless_it_fills_regions(coherence, is_pure):
+    host, neighbour = np.array([[80.0, 10, 5, 5], [10, 80, 5, 5]])
+    sizes = np.array([1000.0, 1000, 400])
+    clusters = Mixture(np.array([host, neighbour, 0.6 * host + 0.4 * neighbour]) * sizes[:, None], sizes)
+    contacts = 1000 * np.array([[1, 0, 0], [0, 1, 0], [1 - coherence, 0, coherence]])
+    folded = Folded(np.array([0, 1, 0]), np.ones(3, bool), np.arange(3), np.zeros(3))
+    sum(_mark_fringes(clusters, SimpleNamespace(contacts=lambda: contacts), folded))
+    assert folded.is_pure.tolist() == [True, True, is_pure]
+
+
+@pytest.mark.parametrize("are_mixed", [True, False])
+def test_the_largest_cluster_is_a_blend_if_each_of_its_points_is_of_one_parent_or_the_other(are_mixed):
+    rates = np.array([[8.0, 1, 1, 1], [1, 8, 1, 1], [4.5, 4.5, 1, 1]])
+    sizes = np.array([300.0, 300, 1000])
+    points = np.random.default_rng(0).poisson(rates[np.arange(200) % 2 if are_mixed else np.full(200, 2)])
+    layout = SimpleNamespace(contacts=lambda: 1000 * np.eye(3), pooled_points=lambda *_: points.astype(np.float32))
+    folding = _Folding(Mixture(rates * sizes[:, None], sizes), layout, np.zeros((0, 4)))
+    assert folding.drop_if_blend(2) == are_mixed
 
 
 def test_a_stray_point_in_an_earlier_field_does_not_tie_two_minerals_together():

@@ -43,7 +43,7 @@ class Corrections:
     """The children of divisions that were undone."""
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> "Corrections":
+    def of(cls, saved: dict[str, Any]) -> Corrections:
         return cls(
             [Division(parent, child, Mixture(*halves), greys) for parent, child, halves, greys in saved["divisions"]],
             [Lesson(key, entry_of(entry)) for key, entry in saved["lessons"]],

@@ -35,30 +35,30 @@ class Mixture(NamedTuple):
     sizes: np.ndarray
 
     @classmethod
-    def empty(cls, bins: int) -> "Mixture":
+    def empty(cls, bins: int) -> Mixture:
         return cls(np.zeros((0, bins)), np.zeros(0))
 
     @classmethod
-    def of(cls, counts: np.ndarray, posterior: np.ndarray) -> "Mixture":
+    def of(cls, counts: np.ndarray, posterior: np.ndarray) -> Mixture:
         """From rows of counts, and each row's weight in each phase."""
         return cls((posterior.T @ counts).astype(float), posterior.sum(axis=0, dtype=float))
 
-    def grouped(self, groups: np.ndarray, count: int) -> "Mixture":
+    def grouped(self, groups: np.ndarray, count: int) -> Mixture:
         sums = np.zeros((count, self.sums.shape[1]))
         np.add.at(sums, groups, self.sums)
         return Mixture(sums, np.bincount(groups, self.sizes, count))
 
-    def take(self, rows: np.ndarray | list[int] | slice) -> "Mixture":
+    def take(self, rows: np.ndarray | list[int] | slice) -> Mixture:
         return Mixture(self.sums[rows], self.sizes[rows])
 
-    def join(self, other: "Mixture") -> "Mixture":
+    def join(self, other: Mixture) -> Mixture:
         return Mixture(np.concatenate([self.sums, other.sums]), np.concatenate([self.sizes, other.sizes]))
 
     def posterior(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's probability of each phase, and its log likelihood."""
         return self.classifier().posterior(counts)
 
-    def classifier(self) -> "Classifier":
+    def classifier(self) -> Classifier:
         prior = np.log((self.sizes + 1e-3) / self.sizes.sum())
         return Classifier(np.log(shares(self.sums)).T.astype(np.float32), prior.astype(np.float32))
 

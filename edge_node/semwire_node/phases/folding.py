@@ -5,7 +5,7 @@ and made of others, as spectra at grain edges are. Of the rest, those are joined
 gap, as the ends of a zoned or mottled mineral do. All distances are in nats a count.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,17 @@ _MOST_ROUNDS = 4
 _PLENTIFUL = 12
 # By how many nats the points of a cluster must prefer it to being points of its parents.
 _ONE_MATERIAL_NATS = 5.0
+_REGION_POINTS = 6
+# A cluster of mixed pools has at least this many points, lies this near a blend, and is not nearly all of one parent.
+_FEWEST_MIXED = 30
+_MIXED_LEEWAY = 0.012
+_MOST_OF_ONE = 0.85
+# The parents of such a cluster, or of a fringe, may be this many times scarcer than it.
+_MOST_OVER_PARENT = 16
+# A fringe is less coherent than this, at most this share of its phase, and made of others by at least this share.
+_FRINGE_COHERENCE = 0.3
+_MOST_FRINGE = 0.7
+_LEAST_FOREIGN = 0.25
 
 
 class Folded(NamedTuple):
@@ -79,7 +90,32 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
                 break
     while folding.restore_a_blend():
         yield 3000 * len(folding.dropped)
+    yield from _mark_fringes(clusters, layout, folding.folded)
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
+
+
+def _mark_fringes(clusters: Mixture, layout: Layout, folded: Folded) -> Iterator[int]:
+    """A phase may have graded into its own blends with a neighbour. Those would pull its spectrum that way."""
+    contacts = layout.contacts()
+    coherence = np.diag(contacts) / (contacts.sum(axis=1) + _DOUBTED_CONTACTS)
+    models = shares(clusters.sums)
+    for index in np.argsort(coherence, kind="stable")[: np.sum(coherence <= _FRINGE_COHERENCE)]:
+        size = clusters.sizes[index]
+        is_kin = (folded.owners == folded.owners[index]) & folded.is_pure
+        if not folded.is_pure[index] or size > _MOST_FRINGE * clusters.sizes[is_kin].sum():
+            continue
+        parents = np.flatnonzero(folded.is_pure & (clusters.sizes > size / _MOST_OVER_PARENT))
+        parents = parents[parents != index]
+        if len(parents) < 2:
+            continue
+        weights = blend(clusters.sums[index], models[parents], _PARENTS_AT_EDGES)
+        apart = distance(clusters.sums[index], weights @ models[parents], np.inf)[0]
+        foreign = weights * ~is_kin[parents]
+        if apart < leeway_of(size, False) and foreign.sum() > _LEAST_FOREIGN:
+            folded.is_pure[index] = False
+            folded.second_owners[index] = parents[foreign.argmax()]
+            folded.second_shares[index] = foreign.sum()
+        yield 3000
 
 
 class _Folding:
@@ -110,6 +146,7 @@ class _Folding:
 
     def drop_if_blend(self, index: int) -> bool:
         found = None if self._is_coherent(index) else self._as_blend(index, *self._others(index))
+        found = found or self._as_mixed_pools(index)
         if found:
             self._drop(index, found.weights)
         return found is not None
@@ -190,14 +227,35 @@ class _Folding:
 
     def _fills_regions(self, index: int, weights: np.ndarray) -> bool:
         """Whether it is made of pools whose points are each of this material, and not some of each parent."""
-        counts = self._layout.pooled_points((self.folded.owners == index) & self.folded.is_pure)
-        if counts is None:
-            return False
+        counts = self._layout.pooled_points((self.folded.owners == index) & self.folded.is_pure, _REGION_POINTS)
+        return counts is not None and self._lead_over_parents(index, counts, weights) > _ONE_MATERIAL_NATS
+
+    def _as_mixed_pools(self, index: int) -> Blend | None:
+        """Where grains are small, most pools hold points of two, so such a cluster may be the largest of all."""
+        if self.phases.sizes[index] < _FEWEST_MIXED:
+            return None
+        others = self._others(index)[0]
+        others = others[self.phases.sizes[others] > self.phases.sizes[index] / _MOST_OVER_PARENT]
+        if len(others) < 2:
+            return None
+        models = shares(self.phases.sums[others])
+        weights = blend(self.phases.sums[index], models, _PARENTS_AT_EDGES)
+        apart = float(distance(self.phases.sums[index], weights @ models, np.inf)[0])
+        if apart > _MIXED_LEEWAY or weights.max() > _MOST_OF_ONE:
+            return None
+        counts = self._layout.pooled_points((self.folded.owners == index) & self.folded.is_pure, 2)
+        weights = np.bincount(others, weights, len(self.phases.sizes))
+        if counts is None or self._lead_over_parents(index, counts, weights) > -_ONE_MATERIAL_NATS:
+            return None
+        return Blend(weights, apart)
+
+    def _lead_over_parents(self, index: int, counts: np.ndarray, weights: np.ndarray) -> float:
+        """By how many nats these points are likelier to be of this phase than each of one of its parents."""
         parents = np.flatnonzero(weights > 0.01)
         mixed = Mixture(self.phases.sums[parents], weights[parents]).posterior(counts)[1].sum()
         own = self.phases.take([index]).posterior(counts)[1].sum()
         by_chance = freedom(self.phases.sums[index]) / 2 * min(len(counts) / self.phases.sizes[index], 1)
-        return own - by_chance > mixed + _ONE_MATERIAL_NATS
+        return float(own - by_chance - mixed)
 
     def _diluted_with_hosts(self, index: int, others: np.ndarray, nearest: np.ndarray) -> int | None:
         """Grains smaller than the beam's reach give one material with more or less of its hosts."""

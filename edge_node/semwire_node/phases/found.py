@@ -17,7 +17,7 @@ class Found(NamedTuple):
     phase_count: int
 
     @classmethod
-    def of(cls, saved: Any) -> "Found":
+    def of(cls, saved: Any) -> Found:
         return cls(Mixture(*saved[0]), *saved[1:])
 
     def posterior(self, counts: np.ndarray) -> np.ndarray:
@@ -40,15 +40,15 @@ class Found(NamedTuple):
         parts = self.parts.take((self.owners == phase) & self.is_pure & (self.parts.sizes >= 1))
         return parts.take(np.argsort(-parts.sizes, kind="stable")[:most])
 
-    def joined(self, parts: Mixture, owners: np.ndarray, is_pure: bool = True) -> "Found":
+    def joined(self, parts: Mixture, owners: np.ndarray, is_pure: bool = True) -> Found:
         pure = np.append(self.is_pure, np.full(len(owners), is_pure))
         count = max(self.phase_count, int(owners.max(initial=-1)) + 1)
         return Found(self.parts.join(parts), np.append(self.owners, owners).astype(int), pure, count)
 
-    def take(self, is_kept: np.ndarray) -> "Found":
+    def take(self, is_kept: np.ndarray) -> Found:
         return Found(self.parts.take(is_kept), self.owners[is_kept], self.is_pure[is_kept], self.phase_count)
 
-    def halved(self, phase: int, halves: Mixture) -> "Found":
+    def halved(self, phase: int, halves: Mixture) -> Found:
         """The first half stays this phase and the second is a new one. Their sizes give only their shares."""
         is_own = self.owners == phase
         shares = halves.sizes / halves.sizes.sum()

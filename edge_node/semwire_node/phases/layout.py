@@ -10,7 +10,6 @@ from semwire_node.phases.counting import tempered
 from semwire_node.phases.pooling import Pools
 
 _NEIGHBOURS = 4
-_REGION_POINTS = 6
 _MOST_POINTS = 1500
 _MOST_SINGLE_POINTS = 8000
 # Among random points, the areas that they stand for vary about half as much.
@@ -53,10 +52,10 @@ class Layout:
         areas = self.pools.points.areas[points]
         return tempered(self.pools.points.read(points)), areas / areas.mean()
 
-    def pooled_points(self, is_cluster: np.ndarray) -> np.ndarray | None:
-        """The counts of single points of these clusters, if most of them lie in pools as large as regions."""
+    def pooled_points(self, is_cluster: np.ndarray, least: int) -> np.ndarray | None:
+        """The counts of single points of these clusters, if most of them lie in pools of `least` or more."""
         pools = np.flatnonzero(is_cluster[self.labels])
         sizes = self.pools.sizes[pools]
-        if 2 * sizes[sizes >= _REGION_POINTS].sum() <= sizes.sum():
+        if 2 * sizes[sizes >= least].sum() <= sizes.sum():
             return None
         return self.pools.points.read(evenly(self.pools.members(pools)[0], _MOST_POINTS))

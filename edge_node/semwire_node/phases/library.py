@@ -71,7 +71,7 @@ class Library:
         return hashlib.sha256(self.packed).hexdigest()[:16]
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Library":
+    def unpack(cls, packed: bytes) -> Library:
         saved = unpack(packed)
         return cls(list(map(entry_of, saved["entries"])), saved["name"], saved["with_starter"])
 

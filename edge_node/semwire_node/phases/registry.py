@@ -43,7 +43,7 @@ class Record:
     """Its clusters, in the closed field that had most of it."""
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> "Record":
+    def of(cls, saved: dict[str, Any]) -> Record:
         reading = saved["reading"]
         description = saved["description"]
         halves = saved["halves"]
@@ -172,7 +172,7 @@ class PhaseRegistry:
         record = self.records[key]
         return float(record.reading.counts.sum()) if record.reading and not record.is_outdated else 0.0
 
-    def describe(self, ids: Sequence[int], fresh: Mapping[int, Reading], is_final: bool) -> Generator[int, None, None]:
+    def describe(self, ids: Sequence[int], fresh: Mapping[int, Reading], is_final: bool) -> Generator[int]:
         """Name the phases `ids` of a field, some of which have `fresh` readings."""
         for key, reading in fresh.items():
             self.records[key].reading = reading
