@@ -6,8 +6,8 @@ from pathlib import Path
 from semwire.errors import InputError
 from semwire_exporter import gain
 from semwire_exporter.checkpoint import Checkpoint, read_checkpoint
-from semwire_exporter.classfree import episodes
 from semwire_exporter.classfree.convert import convert_class_free
+from semwire_exporter.classfree.examples import ClassFreeNetwork
 from semwire_exporter.gat import examples
 from semwire_exporter.gat.convert import convert_gat
 from semwire_exporter.onnx_files import class_entries
@@ -59,7 +59,7 @@ def _convert_graph(saved: Checkpoint, out: str | PathLike[str]) -> float:
         gain_network.load_state_dict(saved.best_weights)
         return gain.convert_gain(gain_network, Path(out), config.name, trained_on)
     if data is None:
-        class_free = episodes.ClassFreeNetwork()
+        class_free = ClassFreeNetwork()
         class_free.load_state_dict(saved.best_weights)
         return convert_class_free(class_free, Path(out), config.name, config.graph, trained_on)
     if config.model.type == "regions":

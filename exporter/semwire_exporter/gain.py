@@ -14,8 +14,9 @@ from skimage.segmentation import find_boundaries
 from torch import Tensor, nn
 from tqdm import trange
 
-from semwire_exporter.classfree.counts import WINDOWS, detector_over, made_up_shares
+from semwire_exporter.classfree.counts import made_up_shares
 from semwire_exporter.classfree.network import as_tensors
+from semwire_exporter.classfree.plays import as_specimen
 from semwire_exporter.classfree.scenes import Scene, Scenes
 from semwire_exporter.config import Config
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
@@ -25,7 +26,6 @@ from semwire_node.evaluation.scorecard import SMALL_PX
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.manifest import Manifest, PlainNetwork
 from semwire_node.instruments.local import LocalField
-from semwire_node.instruments.specimen import Specimen
 from semwire_node.sampling.features import FEATURES
 
 _SIDE = 200
@@ -72,11 +72,9 @@ def _scorecard_weights(truth: np.ndarray) -> np.ndarray:
 
 
 def _probe(bundle: Bundle, scene: Scene, rng: np.random.Generator) -> list[Sample]:
-    grey, labels = scene
+    _, labels = scene
     truth = np.unique(labels, return_inverse=True)[1]
-    channels = tuple(f"window {i}" for i in range(WINDOWS))
-    measure = detector_over(truth, made_up_shares(truth.max() + 1, rng), _DOSES, rng)
-    specimen = Specimen("scene", grey.astype(np.float32), channels, measure, offset=(0, 0))
+    specimen = as_specimen(scene, made_up_shares, _DOSES, rng, may_mix_doses=True)
     local = LocalField(build_engine(bundle, gain=_rough_gain), specimen)
     field = local.live
     weights = _scorecard_weights(truth) * (labels >= 0)

@@ -11,6 +11,10 @@ from semwire.errors import InputError
 from semwire_exporter.checkpoint import DataFacts
 
 
+def training_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 class Task(ABC):
     """A network takes an example and gives its outputs and the answers, by default logits and classes."""
 

@@ -12,18 +12,18 @@ from tqdm import tqdm
 
 from semwire.errors import InputError
 from semwire_exporter.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from semwire_exporter.classfree.episodes import Episodes
+from semwire_exporter.classfree.examples import Plays
 from semwire_exporter.config import Config
 from semwire_exporter.gain import Probes
 from semwire_exporter.gat.examples import Examples
 from semwire_exporter.regions.task import RegionTask
-from semwire_exporter.task import Task
+from semwire_exporter.task import Task, training_device
 from semwire_exporter.unet.edges import EdgeTask
 from semwire_exporter.unet.patches import PatchTask
 
 _TASKS: dict[str, Callable[[Config, Path], Task]] = {
     "gat": Examples,
-    "class-free": Episodes,
+    "class-free": Plays,
     "gain": Probes,
     "unet": PatchTask,
     "edges": EdgeTask,
@@ -42,7 +42,7 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: P
             raise InputError("bad_value", f"--unet is for U-Nets, not for a {config.model.type} model")
         examples.start_from(read_checkpoint(unet))
     torch.manual_seed(config.seed)
-    network = examples.network().to("cuda" if torch.cuda.is_available() else "cpu")
+    network = examples.network().to(training_device())
     optimizer = torch.optim.AdamW(network.parameters(), schedule.learning_rate, weight_decay=0.01)
     state = Checkpoint(
         config=config,

@@ -5,10 +5,14 @@ import torch
 import semwire_exporter.training
 from semwire_exporter.checkpoint import read_checkpoint
 from semwire_exporter.cli import main
+from semwire_node.assembly import build_engine
 from semwire_node.evaluation.map_scores import evaluate
-from semwire_node.evaluation.trials import OURS
+from semwire_node.evaluation.trials import OURS, score
 from semwire_node.inference.bundle import Bundle
+from semwire_node.instruments.local import LocalField
+from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.readers import read_map
+from tests.scenes import painted
 
 CONFIG = """
 name = "stripes"
@@ -85,3 +89,16 @@ def test_a_bad_config_names_its_fault(folder, capsys, text, cause):
 def test_a_file_that_is_no_checkpoint_is_refused(folder, capsys):
     assert main(["convert", str(folder / "train.toml"), "--out", str(folder / "bundle")]) == 1
     assert "not a version 1 checkpoint" in capsys.readouterr().err
+
+
+def test_a_class_free_model_learns_from_played_scenes_and_maps(tmp_path):
+    sections = '[model]\ntype = "class-free"\n[graph]\nk = 8\n[simulated]\nspecimens = 3\n'
+    schedule = "[training]\nsteps = 200\ncrops = 1\ncrop_px = 16\nlearning_rate = 0.02\nvalidate_every = 200\n"
+    (tmp_path / "train.toml").write_text(f'name = "mine"\n{sections}{schedule}')
+    assert train(tmp_path, "mine.pt") == 0
+    assert main(["convert", str(tmp_path / "mine.pt"), "--out", str(tmp_path / "mine")]) == 0
+    rock = painted(np.indices((60, 60))[1] // 15 % 2, ("SiO2", "FeS2"))
+    field = LocalField(build_engine(Bundle(tmp_path / "mine")), rock)
+    rng = np.random.default_rng(0)
+    field.measure(pattern("grid", rock.shape, 0.05, rng), rng)
+    assert score(rock, field.close(), field.yx, baselines=False).scores[OURS].error < 0.1

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from semwire_exporter.classfree.episodes import ClassFreeNetwork, make_episode
+from semwire_exporter.classfree.counts import made_up_shares
+from semwire_exporter.classfree.examples import ClassFreeNetwork, Rows, rows_of
 from semwire_exporter.classfree.network import Chances
+from semwire_exporter.classfree.plays import play
 from semwire_exporter.classfree.scenes import simulated_scene
 from semwire_exporter.onnx_files import check_difference, export_module, write_bundle
 from semwire_node.graph.joint import GraphSettings
@@ -18,13 +20,15 @@ from semwire_node.inference.manifest import Manifest, PlainNetwork
 def convert_class_free(network: ClassFreeNetwork, out: Path, name: str, graph: GraphSettings, trained_on: str) -> float:
     rng = np.random.default_rng(0)
     chances = Chances(network.vote)
-    episode = make_episode(simulated_scene(64, rng), graph, rng)
+    scene = simulated_scene(64, rng)
+    moments = play(Bundle("class-free", "cpu"), scene, made_up_shares, rng)
+    rows = Rows.joined(part for witness in moments for part in rows_of(witness, scene[1], graph, rng))
 
     def inputs(count: int) -> dict[str, tuple[torch.nn.Module, list[torch.Tensor]]]:
-        pixels = np.arange(count, dtype=np.int32)
+        some = rows.take(slice(count))
         return {
-            "image": (network.image, [torch.from_numpy(episode.planes.prepare(pixels))]),
-            "vote": (chances, [tensor.clone() for tensor in network.inputs(episode, pixels, False)[1]]),
+            "image": (network.image, [some.patches[:, 0].clone()]),
+            "vote": (chances, [tensor.clone() for tensor in network.vote_inputs(some)]),
         }
 
     def verify(bundle: Bundle) -> float:

@@ -1,19 +1,26 @@
 """The counts of a training scene's points: measured spectra or made-up element windows, at any dose."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from semwire_exporter.materials import Materials
+from semwire_node.instruments import textures
 from semwire_node.instruments.photons import spill_sources
 from semwire_node.instruments.specimen import Measure
 from semwire_node.phases.binning import phase_bins
 
-WINDOWS = 10
+_WINDOWS = 10
 _MIXED_DOSES = 0.4
 # Minerals are more like each other than standards are, and so harder.
 _MINERAL_WEIGHT = 12.0
+# In this share of scenes, each channel of a material varies from place to place by up to about this much.
+_ZONED = 0.4
+_MOST_ZONING = 0.2
+
+DrawShares = Callable[[int, np.random.Generator], np.ndarray]
 
 
 def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
@@ -22,7 +29,7 @@ def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 def made_up_shares(count: int, rng: np.random.Generator) -> np.ndarray:
     """Random element shares, some of them alike."""
-    return _with_twins(rng.dirichlet(np.full(WINDOWS, rng.uniform(0.4, 3)), count) + 0.005, rng)
+    return _with_twins(rng.dirichlet(np.full(_WINDOWS, rng.uniform(0.4, 3)), count) + 0.005, rng)
 
 
 class MeasuredShares:
@@ -47,17 +54,21 @@ def _with_twins(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def detector_over(
-    labels: np.ndarray, shares: np.ndarray, doses: tuple[float, float], rng: np.random.Generator
+    labels: np.ndarray, shares: np.ndarray, doses: tuple[float, float], rng: np.random.Generator, may_mix_doses: bool
 ) -> Measure:
-    """Of a random dose within `doses`; often, some points get a longer look."""
-    spill = rng.choice([0, 0.2, 0.5])
+    """Of a random dose within `doses`. Mixed doses give some points a longer look."""
+    spill = float(rng.choice([0, 0.15, 0.35]))
     short = log_uniform(*doses, rng)
     long = log_uniform(short, doses[1], rng)
-    long_share = rng.uniform(0.05, 0.5) * (rng.random() < _MIXED_DOSES)
+    long_share = rng.uniform(0.05, 0.5) * (may_mix_doses and rng.random() < _MIXED_DOSES)
+    zones = textures.smooth_noise(labels.shape, log_uniform(2, 30, rng), rng) * (rng.random() < _ZONED)
+    swings = rng.uniform(0, _MOST_ZONING, (len(shares), 1)) * rng.standard_normal(shares.shape)
 
     def measure(yx: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sources, weights = spill_sources(labels, yx, spill)
         dose = np.where(rng.random((len(yx), 1)) < long_share, long, short)
-        return rng.poisson(dose * np.einsum("nsc,s->nc", shares[sources], weights))
+        at = tuple(yx.T)
+        zoning = np.exp(zones[at][:, None] * swings[labels[at]])
+        return rng.poisson(dose * zoning * np.einsum("nsc,s->nc", shares[sources], weights))
 
     return measure

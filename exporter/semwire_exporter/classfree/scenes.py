@@ -60,7 +60,9 @@ def simulated_scene(side: int, rng: np.random.Generator) -> Scene:
         grey += amounts[labels] * textures.smooth_noise(shape, size_px, rng)
     if rng.random() < 0.6:  # pits, scratches and open cracks, which the reference map mostly ignores
         flaws = np.zeros(shape, int)
-        textures.scatter(flaws, 1, int(log_uniform(5, 400, rng)), rng.uniform(0.7, 2), rng.choice([1, 2, 4]), rng)
+        textures.scatter(
+            flaws, 1, int(log_uniform(5, 400, rng)), rng.uniform(0.7, 2), float(rng.choice([1, 2, 4])), rng
+        )
         flaws |= textures.veins(shape, rng.uniform(25, 90), rng.uniform(0.7, 2.5), rng)
         grey -= flaws * rng.uniform(0.3, 3) * np.abs(1 + textures.smooth_noise(shape, 10, rng))
     if rng.random() < 0.3:  # relief at grain edges

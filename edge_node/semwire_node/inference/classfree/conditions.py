@@ -42,7 +42,7 @@ class Conditions(NamedTuple):
     """Counts are compared as if all dwells were this long. It is 0 if none is known."""
 
     @classmethod
-    def of(cls, saved: Any) -> "Conditions":
+    def of(cls, saved: Any) -> Conditions:
         registration, rule, (times, scales, peaks, worst_kev), misfit, is_unproven, dwell_s = saved
         energy = EnergyTrack(times, scales, Peaks(*peaks), worst_kev)
         misfit = misfit and Concern(**misfit)
@@ -52,7 +52,7 @@ class Conditions(NamedTuple):
         """With which to read counts."""
         return self.energy.in_channels(start.channels) if isinstance(start.channels, EnergyAxis) else np.zeros((3, 0))
 
-    def left_by(self, closed: "Conditions") -> "Conditions":
+    def left_by(self, closed: Conditions) -> Conditions:
         """What the next field starts from. Its image is a new one, so the drift starts again."""
         return Conditions(
             self.registration if closed.misfit else replace(closed.registration, drift=()),

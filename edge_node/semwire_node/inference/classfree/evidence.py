@@ -15,11 +15,13 @@ from semwire_node.inference.greyscale import GreyImage
 
 TOP = 3
 EDGE_INPUTS = 12
-CANDIDATE_INPUTS = 10
+CANDIDATE_INPUTS = 11
 CONTEXT_INPUTS = 6
 _PATH_STEPS = 10
 _USUAL_NATS = 6.0
 _SAME_GREY = 2.0
+# Of a candidate's affinity to the phases of the nearest points.
+_AFFINITY_WEIGHTS = (0.5, 0.3, 0.2)
 
 
 class Beliefs(NamedTuple):
@@ -108,7 +110,7 @@ def gather(
     A pixel's nearest points are not heard, as many as are `skipped`.
     """
     scanned, grey, smooth, bins = planes
-    by_grey, likeliest, facts, coherence = table
+    by_grey, likeliest, facts, coherence, affinities = table
     believed, chances = beliefs
     width = grey.shape[1]
     k = nearest.shape[1]
@@ -239,6 +241,8 @@ def gather(
                 candidates[place, n, 3 + column] = by_grey[1, smooth_bin, phase, column]
             for column in range(3):
                 candidates[place, n, 5 + column] = facts[phase, column]
+            for edge in range(min(linked, len(_AFFINITY_WEIGHTS))):
+                candidates[place, n, 10] += _AFFINITY_WEIGHTS[edge] * affinities[firsts[edge], phase]
             if not pooled:
                 # Attention can only average the points' chances, and weak spectra need them multiplied.
                 share = np.exp(4 * (facts[phase, 0] - 1))

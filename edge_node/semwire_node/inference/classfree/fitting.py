@@ -31,7 +31,7 @@ class Fit(NamedTuple):
     conditions: Conditions
 
     @classmethod
-    def of(cls, saved: Any) -> "Fit":
+    def of(cls, saved: Any) -> Fit:
         found, added, ids, conditions = saved
         return cls(Found.of(found), Mixture(*added), list(ids), Conditions.of(conditions))
 

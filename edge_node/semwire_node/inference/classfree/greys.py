@@ -1,4 +1,4 @@
-"""The field's own relation of grey level to phase."""
+"""The field's own relation of each phase to grey level, and to the other phases."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from semwire_node.arrays import kernel
 from semwire_node.inference.greyscale import BINS
 
 CANDIDATES = 4
+# These keep a few points from showing that two phases go together, or never do.
+_MADE_UP_MEETINGS = 3.0
 
 
 class GreyTable(NamedTuple):
@@ -21,6 +23,8 @@ class GreyTable(NamedTuple):
     """(phases, 3): log share, log number of points, and how often a point's nearest one agrees with it."""
     coherence: float
     """That agreement over all phases: low in speckled rock, high in coarse."""
+    affinities: np.ndarray
+    """(phases, phases): the log of how much commoner the second is beside a point of the first than elsewhere."""
 
     def confusion(self) -> np.ndarray:
         """(phases, phases): the chances of each phase, given only the smooth grey of a pixel of each."""
@@ -28,13 +32,20 @@ class GreyTable(NamedTuple):
         return np.exp(4 * (density - 1.5)).T @ np.exp(3 * (posterior - 1))
 
 
-def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases: int) -> GreyTable:
-    """From points' (n, 2) grey bins, their phases, and the phases of their nearest other points."""
+def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, areas: np.ndarray, phases: int) -> GreyTable:
+    """From points' (n, 2) grey bins, their phases, the (n, k) phases of their nearest others, and their areas.
+
+    Adaptive points seek out rare phases and odd greys, so each counts only for the area that it stands for.
+    """
     sizes = np.bincount(labels, minlength=phases)
-    agreeing = np.bincount(labels, labels == beside, phases)
-    coherence = (agreeing.sum() + 1) / (len(labels) + 2)
-    shares = (sizes + 0.05) / (sizes + 0.05).sum()
-    density = densities(bins, labels, phases)
+    weights = areas * len(areas) / (areas.sum() + 1e-9)
+    masses = np.bincount(labels, weights, phases)
+    within_phase = weights * sizes[labels] / masses[labels]
+    agrees = labels == beside[:, 0]
+    agreeing = np.bincount(labels, within_phase * agrees, phases)
+    coherence = (weights @ agrees + 1) / (len(labels) + 2)
+    shares = (masses + 0.05) / (masses + 0.05).sum()
+    density = densities(bins, labels, within_phase, phases)
     joint = density * shares
     posterior = joint / joint.sum(axis=2, keepdims=True)
     evidence = np.stack([np.log(posterior + 1e-3) / 3 + 1, np.log(density + 1e-5) / 4 + 1.5], axis=3)
@@ -44,16 +55,25 @@ def grey_table(bins: np.ndarray, labels: np.ndarray, beside: np.ndarray, phases:
     facts = np.stack(
         [np.log(shares) / 4 + 1, np.log1p(np.minimum(sizes, 300)) / 3 - 1, (agreeing + coherence) / (sizes + 1)], axis=1
     )
-    return GreyTable(evidence.astype(np.float32), likeliest, facts.astype(np.float32), float(coherence))
+    affinities = _affinities(labels, beside, weights, shares)
+    return GreyTable(evidence.astype(np.float32), likeliest, facts.astype(np.float32), float(coherence), affinities)
+
+
+def _affinities(labels: np.ndarray, beside: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    count = len(shares)
+    pairs = (beside.astype(int) * count + labels[:, None]).ravel()
+    meetings = np.bincount(pairs, np.repeat(weights, beside.shape[1]), count**2).reshape(count, count)
+    by_chance = meetings.sum(axis=1, keepdims=True) * shares
+    return (np.log((meetings + _MADE_UP_MEETINGS) / (by_chance + _MADE_UP_MEETINGS)) / 2).astype(np.float32)
 
 
 @kernel
-def densities(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
+def densities(bins: np.ndarray, labels: np.ndarray, weights: np.ndarray, phases: int) -> np.ndarray:
     """Kernel estimates of p(bin | phase), wider and heavier in the tails the fewer points a phase has."""
     counts = np.zeros((2, phases, BINS))
     for n, label in enumerate(labels):
         for view in range(2):
-            counts[view, label, bins[n, view]] += 1
+            counts[view, label, bins[n, view]] += weights[n]
     density = np.empty((2, BINS, phases))
     distance = np.arange(1.0 - BINS, BINS)
     for view in range(2):

@@ -60,7 +60,7 @@ class Placement:
 
     def under(
         self, conditions: Conditions, points: int, image: ImageView, may_grow: bool
-    ) -> Generator[int, None, "Placement"]:
+    ) -> Generator[int, None, Placement]:
         """Of that many points. It is this one if no node must move or leave, nor, unless it `may_grow`, come."""
         everyone = np.arange(points, dtype=np.int32)
         kinds = self._sort(everyone, conditions, image)
@@ -108,7 +108,7 @@ class Placement:
         order = np.argsort(pixels << 32 | self._inputs.yx[points] @ (width, 1))
         return np.sort(points[order[np.append(True, np.diff(pixels[order]) > 0)]])
 
-    def _take(self, points: np.ndarray, kinds: _Sorted) -> Generator[int, None, None]:
+    def _take(self, points: np.ndarray, kinds: _Sorted) -> Generator[int]:
         """`points` rise."""
         if not len(points):
             return

@@ -49,7 +49,7 @@ def weigh(chances: np.ndarray, phases: np.ndarray, pixels: np.ndarray, sides: Si
 
 
 def _odds(bins: np.ndarray, labels: np.ndarray, phases: int) -> np.ndarray:
-    density = densities(bins, labels, phases)[1]
+    density = densities(bins, labels, np.ones(len(labels)), phases)[1]
     return density / density.max(axis=1, keepdims=True) + _LEAST_ODDS
 
 

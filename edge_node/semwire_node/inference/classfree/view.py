@@ -20,6 +20,7 @@ from semwire_node.phases.pooling import Read
 
 _SLICE_POINTS = 16_384
 _SIDE_POINTS = 6000
+_BESIDE = 3
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,14 @@ class SortedPoints:
     @classmethod
     def of(
         cls, graph: JointGraph, is_hole: np.ndarray, image: ImageView, read: Read, total: Read, yields: Read
-    ) -> "SortedPoints":
+    ) -> SortedPoints:
         pixels = graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]
         order = np.argsort(pixels).astype(np.int32)
         around = graph.nearest.points[pixels[order]]
         return cls(graph.yx, is_hole, image, read, total, yields, order, np.where(around < 0, order[:, None], around))
 
     @cached_property
-    def solid(self) -> "SortedPoints":
+    def solid(self) -> SortedPoints:
         """Without the holes, which have no spectrum to speak of."""
         is_solid = ~self.is_hole[self.order]
         if is_solid.all():
@@ -154,8 +155,10 @@ class PhaseView:
         self.raw = Beliefs(*(grown(part, len(points.order)) for part in self.raw))
         at = tuple(points.yx[points.order].T)
         counted = planes.scanned[at] & (self.raw.chances[points.order, 0] > 0)
-        labels, beside = self.raw.phases[points.around[counted, :2], 0].T
-        self.table = grey_table(planes.bins[at][counted], labels.copy(), beside, len(self.ids))
+        labels = self.raw.phases[points.order[counted], 0]
+        beside = self.raw.phases[points.around[counted, 1 : 1 + _BESIDE], 0]
+        areas = points.areas()[counted].astype(float)
+        self.table = grey_table(planes.bins[at][counted], labels, beside, areas, len(self.ids))
         if sides := points.image.side_bins:
             rows = evenly(np.arange(len(labels)), _SIDE_POINTS)
             pixels = np.ravel_multi_index(at, planes.scanned.shape)[counted][rows]

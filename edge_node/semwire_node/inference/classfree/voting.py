@@ -30,6 +30,11 @@ class Voting:
         self._changed = DirtySet.empty(0)
         self._votes = Votes(np.zeros(pixels, np.int16), np.zeros(pixels, np.float32))
 
+    @property
+    def confidence(self) -> np.ndarray:
+        """Of the latest vote at each pixel."""
+        return self._votes.confidence
+
     def mark(self, pixels: np.ndarray) -> None:
         """For the next update."""
         self._dirty.add(pixels)
