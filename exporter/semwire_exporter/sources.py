@@ -12,7 +12,7 @@ from semwire_exporter.config import Config
 from semwire_node.chemistry.detector import Detector
 from semwire_node.instruments.grains import simulate_grains
 from semwire_node.instruments.photons import EdsSettings
-from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers import Given, read_map
 from semwire_node.instruments.readers.pictures import read_labelled
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.instruments.specimen import Specimen
@@ -25,7 +25,7 @@ MODEL_AXIS = EnergyAxis(0.22, 0.04, 245)
 def read_labelled_maps(config: Config, folder: Path) -> list[Specimen]:
     specimens = []
     for entry in config.maps:
-        specimen = read_map(folder / entry.file)
+        specimen = read_map(folder / entry.file, Given(simulate_spectra=True))
         if specimen.labels is None or specimen.labels.max() < 0:
             raise InputError("bad_file", f"{folder / entry.file} has no labels to train on")
         # The image moves into the frame of the points and labels.

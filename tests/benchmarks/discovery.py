@@ -14,10 +14,9 @@ from semwire_node.instruments import textures
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import drawn_from
-from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.phases.counting import shares
-from tests.benchmarks.report import timed
+from tests.benchmarks.report import read_map, timed
 from tests.scenes import many_phases
 
 TRAINING_MAPS = ("xminlearn/AS14_1", "xminlearn/ME_17_1")

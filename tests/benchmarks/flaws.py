@@ -15,9 +15,9 @@ from semwire_node.evaluation.trials import OURS, class_names, in_label_frame, sc
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.flaws import Flaws, with_flaws
 from semwire_node.instruments.local import LocalField
-from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.simulator import simulate
 from tests.benchmarks.discovery import LABELLED_MAPS, TEST_MAPS
+from tests.benchmarks.report import read_map
 from tests.flawed import acquire, background_share, codes, error_of
 
 # The same clean runs at commit 1ca66c4.

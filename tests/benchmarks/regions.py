@@ -22,12 +22,12 @@ from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.manifest import FUSIONS
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.readers.pictures import read_labelled
 from semwire_node.instruments.simulator import simulate
 from semwire_node.stages.region_graph import region_graph
 from semwire_node.stages.relabelling import OUTPUTS, relabel
 from semwire_node.stages.topology import filled
+from tests.benchmarks.report import read_map
 
 CONFIGS = Path(__file__).parents[2] / "exporter" / "configs"
 SYNTHETIC_VIEWS = ("distance", "vertical", "horizontal")

@@ -3,6 +3,8 @@
 import operator
 import time
 
+from semwire_node.instruments import readers
+
 COMPARE = {">=": operator.ge, "<=": operator.le, "<": operator.lt, ">": operator.gt}
 
 
@@ -28,3 +30,8 @@ def timed(work, *args):
     start = time.perf_counter()
     value = work(*args)
     return time.perf_counter() - start, value
+
+
+def read_map(path):
+    """One with labels and no spectra gets simulated ones."""
+    return readers.read_map(path, readers.Given(simulate_spectra=True))

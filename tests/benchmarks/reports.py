@@ -20,11 +20,11 @@ from semwire_node.evaluation.trials import class_names
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.photons import EdsSettings
-from semwire_node.instruments.readers import read, read_map
+from semwire_node.instruments.readers import read
 from semwire_node.instruments.simulator import simulate
 from semwire_node.worker.process import spawn_worker
 from tests.benchmarks.faults import batches_of, send, start_run
-from tests.benchmarks.report import timed
+from tests.benchmarks.report import read_map, timed
 
 
 def files(report, data):
@@ -34,7 +34,7 @@ def files(report, data):
         rows = list(csv.DictReader(file))
     for row in rows:
         specimen = read(data / "spectra" / row["file"])
-        ours = *vars(specimen.channels).values(), specimen.measure.totals().sum(), specimen.beam_kv
+        ours = *vars(specimen.channels).values(), specimen.measure.totals.sum(), specimen.beam_kv
         theirs = [float(row[key]) for key in ("kev_first", "kev_per_channel", "channels", "counts", "beam_kv")]
         wrong += [row["file"]] * (not np.allclose(ours, theirs, rtol=1e-6, atol=1e-5))
     for name, entry in expected.items():
@@ -45,7 +45,7 @@ def files(report, data):
             continue
         if specimen.channels:
             (signal,) = (
-                s for s in entry["signals"] if s["sum"] and np.isclose(s["sum"], specimen.measure.totals().sum())
+                s for s in entry["signals"] if s["sum"] and np.isclose(s["sum"], specimen.measure.totals.sum())
             )
             per_kev = 1 if signal["axes"][-1]["units"] == "keV" else 1000
             theirs = [

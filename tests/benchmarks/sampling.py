@@ -26,13 +26,12 @@ from semwire_node.instruments.drivers.stored import PlayedSpecimen, Playing
 from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.readers import read_map
 from semwire_node.instruments.real_spectra import with_real_spectra
 from semwire_node.instruments.simulator import Recipe, simulate
 from semwire_node.phases.counting import tempered
 from semwire_node.worker.process import spawn_worker
 from tests.benchmarks.discovery import TEST_MAPS
-from tests.benchmarks.report import timed
+from tests.benchmarks.report import read_map, timed
 from tests.benchmarks.wire import scanned_field
 
 FRESH_SEEDS = range(7000, 7020)

@@ -121,7 +121,7 @@ def mutant_of(request, rng):
             return decode_request(
                 encode(dataclasses.replace(request, **{key: mutated(getattr(request, key), rng) for key in changed}))
             )
-        except (Malformed, InputError):
+        except Malformed, InputError:
             continue
     return request
 

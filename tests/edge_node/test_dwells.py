@@ -33,7 +33,7 @@ def planned(bundle, specimen, beam_s, timing=None):
 
 def test_short_dwells_draw_from_a_stored_pixel_without_replacement():
     cube = RNG(0).poisson(20, (40, 40, 5)).astype(np.uint8)
-    stored = replace(IN_WINDOWS, image=cube[..., 0], measure=Cube(cube, (40, 40)))
+    stored = replace(IN_WINDOWS, image=cube[..., 0], measure=Cube.of(cube))
     dwelling = Dwelling(stored, 1)
     yx = np.argwhere(np.ones((40, 40)))
     first = dwelling(yx, np.array(0.0005))
@@ -163,5 +163,5 @@ def test_blends_that_short_looks_find_along_edges_are_no_phases(default_bundle):
     )
     rates = np.array([[2, 2, 3, 88, 2, 2], [14, 2, 26, 52, 3, 3], [2, 16, 22, 26, 18, 16], [2, 5, 26, 32, 3, 32]])
     cube = RNG(0).poisson(ndimage.gaussian_filter(2.0 * rates[rock.labels.clip(max=3)], (1, 1, 0))).astype(np.uint8)
-    rock = replace(rock, channels=("Na", "Mg", "Al", "Si", "K", "Fe"), measure=Cube(cube, rock.shape))
+    rock = replace(rock, channels=("Na", "Mg", "Al", "Si", "K", "Fe"), measure=Cube.of(cube))
     assert len(planned(default_bundle, rock, 3.0).close().classes) <= 6

@@ -9,7 +9,7 @@ from semwire_node.chemistry.formulas import composition_of
 from semwire_node.chemistry.minerals import mineral
 from semwire_node.evaluation.scores import Scores
 from semwire_node.instruments.patterns import pattern
-from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers import Given, read_map
 from semwire_node.instruments.simulator import simulate
 
 AXIS = EnergyAxis(0.0, 0.01, 3000)
@@ -54,7 +54,7 @@ def test_patterns_are_distinct_pixels(name, fraction):
 def test_a_map_without_spectra_gets_simulated_ones_and_says_what_it_lacks(tmp_path):
     labels = np.repeat([[0, 0, 0, 1]], 4, axis=0)
     np.savez(tmp_path / "map.npz", image=labels.astype(np.uint8), labels=labels, classes=["QUARTZ", "Kryptonite"])
-    specimen = read_map(tmp_path / "map.npz")
+    specimen = read_map(tmp_path / "map.npz", Given(simulate_spectra=True))
     assert (specimen.labels[:, 3] == -1).all()
     assert "simulated" in " ".join(specimen.notes) and "Kryptonite (25%" in " ".join(specimen.notes)
     assert abs(specimen.measure(np.zeros((50, 2), int), np.random.default_rng(0)).sum(axis=0).argmax() - 174) <= 2
@@ -63,8 +63,8 @@ def test_a_map_without_spectra_gets_simulated_ones_and_says_what_it_lacks(tmp_pa
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"picture": np.zeros((2, 2))}, "needs image"),
-        ({"image": np.zeros((2, 2)), "cube": np.zeros((3, 2, 1)), "channels": ["Si"]}, "cube has shape"),
+        ({"picture": np.zeros((2, 2))}, "needs cube"),
+        ({"image": np.zeros((2, 2)), "cube": np.zeros((3, 2, 1)), "channels": ["Si"]}, "image has shape"),
         ({"image": np.zeros((2, 2)), "cube": np.zeros((2, 2, 2)), "channels": ["Si"]}, "describes 1"),
         ({"image": np.zeros((2, 2)), "labels": np.full((2, 2), 4), "classes": ["Quartz"]}, "from -1 to 0"),
     ],

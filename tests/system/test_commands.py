@@ -14,6 +14,7 @@ from semwire_node.cli import main
 from semwire_node.worker.process import spawn_worker
 from tests.edge_node.test_engine import SPECIMEN
 
+SIMULATE = "--simulate-spectra"
 ROOT = Path(__file__).parents[2]
 
 
@@ -32,7 +33,7 @@ def test_the_demo_runs_without_torch(tmp_path):
 
 
 def test_replay_writes_the_map_and_its_classes(stored, tmp_path, capsys):
-    assert main(["replay", stored, "--fraction", "20%", "--library", "starter", "--out", str(tmp_path)]) == 0
+    assert main(["replay", stored, SIMULATE, "--fraction", "20%", "--library", "starter", "--out", str(tmp_path)]) == 0
     assert "spectra are simulated" in capsys.readouterr().out
     labels = tifffile.imread(tmp_path / "labels.tif")
     rows = list(csv.DictReader((tmp_path / "classes.csv").read_text("utf-8").splitlines()))
@@ -42,14 +43,17 @@ def test_replay_writes_the_map_and_its_classes(stored, tmp_path, capsys):
 
 
 def test_replay_twice_to_one_worker(stored, tmp_path, endpoint):
-    assert [main(["replay", stored, "--endpoint", endpoint, "--out", str(tmp_path)]) for _ in range(2)] == [0, 0]
+    assert [main(["replay", stored, SIMULATE, "--endpoint", endpoint, "--out", str(tmp_path)]) for _ in range(2)] == [
+        0,
+        0,
+    ]
 
 
-@pytest.mark.parametrize("budget", ["--fraction=5%", "--beam-s=0.3"])
+@pytest.mark.parametrize("budget", ["--fraction=1", "--fraction=5%", "--beam-s=0.3"])
 def test_a_stored_file_gives_one_answer_for_one_seed(stored, tmp_path, budget):
     files = []
     for out in (tmp_path / "a", tmp_path / "b"):
-        assert main(["replay", stored, budget, "--out", str(out)]) == 0
+        assert main(["replay", stored, SIMULATE, budget, "--out", str(out)]) == 0
         files.append(((out / "classes.csv").read_bytes(), tifffile.imread(out / "labels.tif").tobytes()))
     assert files[0] == files[1]
 
@@ -67,7 +71,8 @@ def test_evaluate_gives_json_and_a_plot(stored, tmp_path, capsys):
 
 def test_info(stored, capsys):
     assert main(["info", stored, "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["channels"] == {"offset_kev": 0, "step_kev": 0.01, "count": 3000}
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["kind"], facts["pixel_um"], facts["classes"]) == ("phase map", 2, list(SPECIMEN.classes))
 
 
 def test_mistakes_get_one_line(stored, tmp_path, endpoint, capsys):
@@ -95,7 +100,21 @@ def test_the_readme_client_runs(capsys):
 def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypatch):
     monkeypatch.setattr("semwire_node.cli.streaming._PART_SIDE", 48)
     assert (
-        main(["replay", stored, "--endpoint", endpoint, "--run", "parts", "--fraction", "0.2", "--out", str(tmp_path)])
+        main(
+            [
+                "replay",
+                stored,
+                SIMULATE,
+                "--endpoint",
+                endpoint,
+                "--run",
+                "parts",
+                "--fraction",
+                "0.2",
+                "--out",
+                str(tmp_path),
+            ]
+        )
         == 0
     )
     with semwire.connect(endpoint) as worker:

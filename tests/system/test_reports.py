@@ -34,7 +34,7 @@ def test_a_stored_run_gives_files_that_other_programs_read_back(tmp_path):
     truth = 100 * np.bincount(ROCK.labels.ravel())[:5] / (ROCK.labels < 5).sum()
     np.testing.assert_allclose(np.sort(modal["area_pct"]), np.sort(truth), atol=1.5)
     assert modal["mass_pct"].sum() == pytest.approx(100) and not np.isnan(modal["mass_pct"]).any()
-    rows = list(csv.DictReader((out / "modal.csv").read_text("utf-8").splitlines()))
+    rows = list(csv.DictReader((out / "modal.csv").read_text("utf-8-sig").splitlines()))
     np.testing.assert_allclose([float(row["area_pct"]) for row in rows], modal["area_pct"], atol=1e-4)
     assert f"'{FORMULA}" in [row["name"] for row in rows] and (rows[0]["model"], rows[0]["library"]) == (
         "class-free",
@@ -59,35 +59,3 @@ def test_a_stored_run_gives_files_that_other_programs_read_back(tmp_path):
     )
     page = (out / "report.html").read_text("utf-8")
     assert page.count("data:image/png") == 5 and "http" not in page.split("base64")[0]
-
-
-def test_watch_feeds_each_finished_file_once(tmp_path, capsys):
-    cube = np.random.default_rng(0).poisson(np.array([[90, 10], [10, 90]])[np.indices((20, 30))[1] // 15])
-    for name, pixel_um in (("one", 2), ("two", 2), ("zoomed", 1)):
-        np.savez(
-            tmp_path / f"{name}.npz",
-            image=cube[..., 0].astype(np.uint8),
-            cube=cube,
-            channels=["Si", "Fe"],
-            pixel_um=pixel_um,
-        )
-    (tmp_path / "cut.npz").write_bytes(b"PK")
-    with spawn_worker() as spawned, semwire.connect(spawned.endpoint) as worker:
-        command = [
-            "watch",
-            str(tmp_path),
-            "--run",
-            "day",
-            "--once",
-            "--settle-s",
-            "0.1",
-            "--endpoint",
-            spawned.endpoint,
-        ]
-        assert main(command) == main(command) == 0
-        assert [(run.name, run.field_count, run.points) for run in worker.runs()] == [
-            ("day", 2, 1200),
-            ("day (2)", 1, 600),
-        ]
-    printed = capsys.readouterr()
-    assert "cut.npz" in printed.err and printed.out.count("already") == 3

@@ -30,6 +30,12 @@ def natural(text: str) -> int:
     return int(text)
 
 
+def ordinal(text: str) -> int:
+    if int(text) < 1:
+        raise ArgumentTypeError(f"{text} is under 1")
+    return int(text)
+
+
 def stage(text: str) -> dict[str, str]:
     kind, *settings = re.split(r",(?=\w+=)", text)
     if not kind.isalpha():
@@ -44,6 +50,22 @@ def _model(command: ArgumentParser, library: bool = True) -> None:
     if library:
         summary = "name phases from these spectra, formulas or saved phases, or `starter`; may be repeated"
         command.add_argument("--library", type=Path, action="append", metavar="PATH", help=summary)
+        _encoding(command)
+
+
+def _encoding(command: ArgumentParser) -> None:
+    command.add_argument("--encoding", metavar="NAME", help="of text files that are not UTF-8, such as cp1252")
+
+
+def _file_facts(command: ArgumentParser, image: bool = True) -> None:
+    facts = command.add_argument_group("what a file lacks, or has wrong")
+    if image:
+        facts.add_argument("--image", type=Path, metavar="FILE", help="a BSE image of the mapped area")
+    facts.add_argument("--pixel-um", type=positive, help="the side of a square pixel")
+    facts.add_argument("--beam-kv", type=positive)
+    facts.add_argument("--channel-ev", type=positive, help="the width of a spectrum's channels")
+    facts.add_argument("--first-channel-ev", type=float, help="the energy of the first")
+    facts.add_argument("--map", dest="map_number", type=ordinal, metavar="N", help="of a file's maps; default 1")
 
 
 def _worker(command: ArgumentParser, default: str = DEFAULT_ENDPOINT, stored: bool = False) -> None:
@@ -84,10 +106,13 @@ def parser() -> ArgumentParser:
     replay = command("replay", "stream a stored map, a folder of pictures, or stereo pairs through a worker")
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--out", type=Path, required=True, metavar="DIR")
-    replay.add_argument("--fraction", type=fraction, default=0.03, help=f"of pixels; {_DEFAULT}")
+    replay.add_argument(
+        "--fraction", type=fraction, help="of pixels, to try a sparse scan; default: all, or 3%% with --sampling"
+    )
     replay.add_argument("--beam-s", type=positive, help="plan dwells for this much beam time, in place of --fraction")
     replay.add_argument("--dwell-s", type=positive, default=MAX_DWELL_S, help=f"of the file's pixels; {_DEFAULT}")
-    replay.add_argument("--sampling", choices=_SAMPLINGS[:3], default="adaptive", help=_DEFAULT)
+    replay.add_argument("--sampling", choices=_SAMPLINGS[:3], help="of a --fraction; default adaptive")
+    replay.add_argument("--simulate-spectra", action="store_true", help="from the labels of a file that has none")
     replay.add_argument("--offset", type=int, nargs=2, metavar=("DY", "DX"), help="of the points; default: estimated")
     replay.add_argument(
         "--run", metavar="NAME", help="the run to start or join; default: a new one, named after the file"
@@ -181,10 +206,10 @@ def parser() -> ArgumentParser:
         each.add_argument(
             "--stage", dest="stages", type=stage, action="append", metavar="NAME[,KEY=VALUE]", help=summary
         )
-    for each in (replay, info):
-        each.add_argument("--image", type=Path, metavar="FILE", help="the image that goes with a table of points")
     for each in (replay, info, watch):
-        each.add_argument("--pixel-um", type=positive, help="for files that give no scale")
+        _file_facts(each, image=each is not watch)
+    for each in (info, watch):
+        _encoding(each)
     for each in (demo, replay, evaluate):
         each.add_argument("--seed", type=natural, default=0)
     for each in (evaluate, info, status, listing):

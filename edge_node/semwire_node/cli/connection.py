@@ -18,6 +18,8 @@ def reach_worker(args: Namespace, *, own_by_default: bool = False) -> Iterator[s
     given = {key: vars(args).get(key) for key in ("data_dir", "model")}
     options = [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value]
     options += [f"--library={path}" for path in vars(args).get("library") or ()]
+    if vars(args).get("library") and vars(args).get("encoding"):
+        options.append(f"--encoding={args.encoding}")
     for stage in vars(args).get("stages") or () if not args.endpoint else ():
         options.append(",".join([f"--stage={stage['type']}", *(f"{k}={v}" for k, v in stage.items() if k != "type")]))
     own = not args.endpoint and (own_by_default or bool(given["data_dir"]))

@@ -15,7 +15,7 @@ from semwire_node.evaluation.plots import save_scores
 from semwire_node.evaluation.saving import RATIOS, Trials
 from semwire_node.evaluation.stage_scores import save_stage_scores, score_stages
 from semwire_node.inference.bundle import Bundle
-from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers import Given, read_map
 from semwire_node.instruments.readers.libraries import read_library
 from semwire_node.instruments.readers.pictures import camera_pictures, has_masks
 from semwire_node.instruments.real_spectra import with_real_spectra
@@ -31,7 +31,7 @@ def run(args: Namespace) -> None:
     if args.stages and not any(folders):
         raise InputError("bad_value", "stages are scored on folders that hold images/ and masks/")
     bundle = Bundle(args.model or (picture_model(args.stages) if any(folders) else WorkerConfig().model))
-    library = read_library(args.library)
+    library = read_library(args.library, args.encoding)
     evaluations: list[Any] = []
     for file in args.files:
         if args.stages:
@@ -53,12 +53,14 @@ def run(args: Namespace) -> None:
 
 
 def _evaluate_map(bundle: Bundle, library: Library | None, file: Path, args: Namespace) -> Evaluation:
-    specimen = read_map(file)
+    specimen = read_map(file, Given(encoding=args.encoding, simulate_spectra=True))
     if args.spectra and specimen.sources is not None:
         specimen = with_real_spectra(specimen, args.spectra)
     evaluation = evaluate(bundle, specimen, args.fractions, args.sampling, args.seed, library)
     if "adaptive" not in args.sampling or specimen.kind != "counts" or not args.seeds:
         return evaluation
-    with reach_worker(Namespace(model=args.model, library=args.library, endpoint=None), own_by_default=True) as worker:
+    with reach_worker(
+        Namespace(model=args.model, library=args.library, encoding=args.encoding, endpoint=None), own_by_default=True
+    ) as worker:
         saving = Trials(worker, specimen).saving(range(args.seed, args.seed + args.seeds), args.ratios or RATIOS)
     return replace(evaluation, saving=saving)

@@ -6,40 +6,42 @@ from argparse import Namespace
 import numpy as np
 
 from semwire_node.channels import describe
-from semwire_node.instruments.readers import read
-from semwire_node.instruments.readers.cubes import Cube
+from semwire_node.instruments import sem
+from semwire_node.instruments.readers import Given, read
+from semwire_node.instruments.specimen import Specimen
 
 
 def run(args: Namespace) -> None:
-    specimen = read(args.file, args.image, args.pixel_um)
-    spectrum = specimen.shape == (1, 1)
-    counts = None
-    if isinstance(specimen.measure, Cube):
-        counts = float(specimen.measure.totals().sum())
-    elif specimen.positions is not None:
-        counts = float(specimen.measure(specimen.positions, np.random.default_rng(0)).sum())
+    specimen = read(args.file, Given.among(vars(args)))
+    is_spectrum = specimen.shape == (1, 1)
     facts = {
         "name": specimen.name,
-        "kind": "image" if not specimen.channels else "spectrum" if spectrum else "map",
-        "shape": None if spectrum else specimen.image.shape,
-        "dtype": None if spectrum else specimen.image.dtype.name,
-        "pixel_um": None if spectrum else specimen.pixel_um,
+        "kind": _kind(specimen),
+        "shape": None if is_spectrum else specimen.image.shape,
+        "dtype": None if is_spectrum else specimen.image.dtype.name,
+        "pixel_um": specimen.pixel_um,
         "beam_kv": specimen.beam_kv,
         "channels": specimen.channels if args.json or not specimen.channels else describe(specimen.channels),
         "points": None if specimen.positions is None else len(specimen.positions),
-        "counts": counts,
+        "counts": _counts(specimen) if specimen.channels else None,
         "classes": specimen.classes,
     }
     if args.json:
         print(json.dumps(facts | {"notes": specimen.notes}, default=vars))
         return
     for key, value in (*facts.items(), *(("note", note) for note in specimen.notes)):
+        if isinstance(value, tuple):
+            value = ", ".join(map(str, value))
         if value:
-            text = (
-                ", ".join(map(str, value))
-                if isinstance(value, tuple)
-                else f"{value:.10g}"
-                if isinstance(value, float)
-                else value
-            )
-            print(f"{key:<9} {text}")
+            print(f"{key:<9} {value:.10g}" if isinstance(value, float) else f"{key:<9} {value}")
+
+
+def _kind(specimen: Specimen) -> str:
+    if specimen.channels:
+        return "spectrum" if specimen.shape == (1, 1) else "map"
+    return "image" if specimen.labels is None else "phase map"
+
+
+def _counts(specimen: Specimen) -> float:
+    batches = sem.measured(specimen, np.argwhere(specimen.has_own_spectrum()), np.random.default_rng(0))
+    return float(sum(counts.sum(dtype=float) for _, counts in batches))

@@ -6,9 +6,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 import semwire
-from semwire_node.cli.replay_strip import ASSUMED_PIXEL_UM
+from semwire_node.instruments.readers import as_name
 from semwire_node.instruments.readers.pictures import read_picture
-from semwire_node.instruments.specimen import Specimen
+from semwire_node.instruments.specimen import NO_SCALE, Specimen
 from semwire_node.reports.defects import defect_table
 from semwire_node.reports.files import write_result
 from semwire_node.reports.pictures import save_overlay
@@ -21,12 +21,12 @@ def picture_model(stages: list[dict[str, str]] | None) -> str:
 
 
 def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Namespace) -> None:
-    run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
+    run = worker.start_run(name, pixel_um=args.pixel_um)
     defects = {}
     regions = 0
     for file in tqdm(files, unit=" pictures", disable=None, leave=False):
-        specimen = Specimen(file.name, read_picture(file), pixel_um=args.pixel_um or 0)
-        field = run.open_field(file.name, specimen.shape)
+        specimen = Specimen(file.name, read_picture(file), pixel_um=args.pixel_um)
+        field = run.open_field(as_name(file.name), specimen.shape)
         field.add_tile((0, 0), specimen.image)
         field.close()
         result = field.refine(args.stages) if args.endpoint and args.stages else field.result()
@@ -42,7 +42,7 @@ def replay_fields(worker: semwire.Worker, name: str, files: list[Path], args: Na
     found = f", {regions:,} regions" if regions else ""
     print(f"{name}: {len(files)} pictures{found}, by model {worker.model}")
     if any(defects.values()):
-        write_csv(args.out / "defects.csv", defect_table(defects))
+        write_csv(args.out / "defects.csv", defect_table(defects, bool(args.pixel_um)))
         if not args.pixel_um:
-            print("note: pictures give no scale, so in defects.csv a pixel is taken as 1 mm; give --pixel-um")
+            print(f"note: {NO_SCALE}")
     print(f"wrote a folder for each picture, with overlay.jpg and labels.tif, in {args.out}; the first has a plot")

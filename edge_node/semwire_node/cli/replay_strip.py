@@ -9,18 +9,17 @@ from tqdm import tqdm
 import semwire
 from semwire.errors import InputError
 from semwire_node.instruments import line
+from semwire_node.instruments.readers import as_name
 from semwire_node.instruments.readers.pictures import picture_width, read_picture
-from semwire_node.instruments.specimen import Specimen
+from semwire_node.instruments.specimen import NO_SCALE, Specimen
 from semwire_node.reports.defects import defect_table, save_strip, write_strip_labels, write_strip_tables
 from semwire_node.reports.sheets import write_csv
 
-ASSUMED_PIXEL_UM = 1000.0
-
 
 def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Namespace) -> None:
-    run = worker.start_run(name, pixel_um=args.pixel_um or ASSUMED_PIXEL_UM)
+    run = worker.start_run(name, pixel_um=args.pixel_um)
     # A file has no deadline.
-    strip = run.open_strip(args.file.resolve().name, max(map(picture_width, files)), deadline_s=1e9)
+    strip = run.open_strip(as_name(args.file.resolve().name), max(map(picture_width, files)), deadline_s=1e9)
     firsts = list[int]()
     lines = 0
     kinds = set[object]()
@@ -37,14 +36,14 @@ def replay_strip(worker: semwire.Worker, name: str, files: list[Path], args: Nam
     for lines in line.play(strip, pictures, np.random.default_rng(), block_lines=1024):  # noqa: B007
         pass
     defects = strip.close()
-    table = defect_table({strip.name: defects})
+    table = defect_table({strip.name: defects}, bool(args.pixel_um))
     source = np.searchsorted(firsts, [each.box[0] for each in defects], "right")
     write_strip_files(
         args.out, strip, lines, name, table | {"file": np.array([files[i - 1].name for i in source], str)}
     )
     print(f"{name}: {len(defects):,} defects in {lines:,} lines of {strip.width} pixels, by model {worker.model}")
     if not args.pixel_um:
-        print("note: pictures give no scale, so a pixel is taken as 1 mm; give --pixel-um")
+        print(f"note: {NO_SCALE}")
     print(f"wrote defects.csv, flags.csv, labels.tif, classes.csv and strip.png in {args.out}")
 
 

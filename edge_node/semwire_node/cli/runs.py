@@ -46,10 +46,10 @@ def _reprocess(worker: semwire.Worker, name: str, new_name: str) -> None:
         raise InputError("run_exists", f"run {new_name} exists; give the copy another name")
     if any(entry.strip for entry in info.fields):
         raise InputError("bad_value", f"run {name} has strips, whose lines are not all kept, so it cannot be copied")
-    settings = {key: vars(info)[key] for key in ("pixel_um", "channels", "kind", "beam_kv", "offset")}
-    new = worker.start_run(new_name, **settings)
+    settings = {key: vars(info)[key] for key in ("channels", "kind", "beam_kv", "offset")}
+    new = worker.start_run(new_name, pixel_um=info.pixel_um or None, **settings)
     for entry in tqdm(info.fields, unit=" fields", disable=None, leave=False):
-        field = new.open_field(entry.name, entry.shape, entry.origin)
+        field = new.open_field(entry.name, entry.shape, entry.origin, live=False)
         for write in old.field(entry.name).inputs():
             if isinstance(write, AddTile):
                 field.add_tile(write.origin, write.image)

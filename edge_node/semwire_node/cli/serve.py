@@ -40,7 +40,7 @@ def run(args: Namespace) -> None:
     config = WorkerConfig.load(args.config, vars(args))
     log_as_json(config.log_level)
     bundle = Bundle(config.model, config.device, config.threads)
-    library = _read_library(config.library) if config.library else None
+    library = _read_library(config.library, config.encoding) if config.library else None
     pipeline = Pipeline.of(bundle, config.stages, config.device)
     room = Room(config.limits.open_fields, ((config.limits.memory_mb or _usable_mb()) - _BASE_MB) * 1e6)
     keyring = Keyring(config.keys_dir) if config.keys_dir else None
@@ -69,10 +69,10 @@ def run(args: Namespace) -> None:
     log.info("stopped")
 
 
-def _read_library(paths: Sequence[Path]) -> Library | None:
+def _read_library(paths: Sequence[Path], encoding: str | None) -> Library | None:
     from semwire_node.instruments.readers.libraries import read_library  # most workers start without the readers
 
-    return read_library(paths)
+    return read_library(paths, encoding)
 
 
 def _compile(bundle: Bundle, pipeline: Pipeline) -> None:

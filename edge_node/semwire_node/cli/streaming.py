@@ -1,5 +1,6 @@
 """What `demo` and `replay` share: play a specimen to a worker and follow it as a subscriber."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -9,8 +10,8 @@ from tqdm import tqdm
 
 import semwire
 from semwire.errors import InputError
+from semwire.wire import limits
 from semwire.wire.messages import MAX_DWELL_S
-from semwire_node.arrays import slices
 from semwire_node.instruments import sem
 from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.specimen import Specimen
@@ -21,6 +22,11 @@ _TIMEOUT_S = 600
 # A file waits for the worker. Its empty spectra are places that were never mapped, and no reason to stop.
 _AS_A_FILE: dict[str, Any] = {"patience_s": None, "dead_points": None}
 _PART_SIDE = 2048
+_NAME_CHARS = 180
+# What a worker may take for one part's points: this much for each, and this much for each channel that has counts.
+_PART_BYTES = 250e6
+_POINT_BYTES = 650
+_CHANNEL_BYTES = 3
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,17 @@ class Sampling:
     dwell_s: float = MAX_DWELL_S
     """What a pixel's counts took."""
 
+    def is_planned(self, specimen: Specimen) -> bool:
+        return bool(self.beam_s) or (self.pattern == "adaptive" and self.fraction < 1 and specimen.positions is None)
+
 
 def stream(worker: semwire.Worker, run: str, specimen: Specimen, sampling: Sampling, stages: Stages) -> semwire.Result:
     """The closed map, as a subscriber holds it. A specimen too large for one field goes as several."""
     if sampling.beam_s and (sampling.pattern != "adaptive" or specimen.positions is not None):
         raise InputError("bad_value", "--beam-s plans its own points, so it needs adaptive sampling of a full map")
     height, width = specimen.shape
-    if specimen.positions is not None or height * width <= 2 * _PART_SIDE**2:
+    part_shape = _part_shape(specimen, sampling)
+    if part_shape == specimen.shape:
         return _stream_field(worker, run, specimen, (0, 0), sampling, stages)
     planes = {"labels": np.int16, "measured": bool, "_confidence": np.uint8}
     whole: dict[str, Any] = {name: np.zeros(specimen.shape, dtype) for name, dtype in planes.items()}
@@ -47,22 +57,25 @@ def stream(worker: semwire.Worker, run: str, specimen: Specimen, sampling: Sampl
     dwell_s = 0.0
     health = list[semwire.Concern]()
     classes = dict[int, semwire.Phase]()
-    for top, left in product(range(0, height, _PART_SIDE), range(0, width, _PART_SIDE)):
-        part = specimen.crop(f"{specimen.name} at {top}, {left}", (top, left), (_PART_SIDE, _PART_SIDE))
+    fields = []
+    for top, left in product(range(0, height, part_shape[0]), range(0, width, part_shape[1])):
+        part = specimen.crop(f"{specimen.name[:_NAME_CHARS]} at {top}, {left}", (top, left), part_shape)
         beam_s = sampling.beam_s and sampling.beam_s * part.shape[0] * part.shape[1] / (height * width)
         own = replace(sampling, seed=sampling.seed + top + left, beam_s=beam_s)
-        result = _stream_field(worker, run, part, (top, left), own, stages)
-        dwell_s += result.dwell_s
-        for name, plane in whole.items():
-            plane[top : top + _PART_SIDE, left : left + _PART_SIDE] = getattr(result, name)
+        fields.append(_stream_field(worker, run, part, (top, left), own, stages).field)
+    # A later part may have given an earlier one's phase a better name, or have shown two to be one.
+    for name in fields:
+        result = worker.run(run).field(name).result(_TIMEOUT_S)
+        window = tuple(slice(start, start + side) for start, side in zip(result.origin, part_shape, strict=True))
+        for key in planes:
+            whole[key][window] = getattr(result, key)
         if result.regions is not None:
             regions = whole.setdefault("regions", np.zeros(specimen.shape, np.int32))
-            regions[top : top + _PART_SIDE, left : left + _PART_SIDE] = result.regions + regions.max() * (
-                result.regions > 0
-            )
-        points = points + result.points
+            regions[window] = result.regions + regions.max() * (result.regions > 0)
+        points += result.points
+        dwell_s += result.dwell_s
         health += result.health
-        classes = classes | result.classes
+        classes |= result.classes
     return replace(
         result,
         **whole,
@@ -77,16 +90,36 @@ def stream(worker: semwire.Worker, run: str, specimen: Specimen, sampling: Sampl
     )
 
 
+def _part_shape(specimen: Specimen, sampling: Sampling) -> tuple[int, int]:
+    """Parts are equal and wide, for a file is read by rows."""
+    height, width = specimen.shape
+    if specimen.positions is not None:
+        return height, width
+    most_pixels = 2.0 * _PART_SIDE**2
+    if not sampling.beam_s:
+        row = np.stack([np.full(width, height // 2), np.arange(width)], axis=1)[:: 1 + width // 200]
+        filled = np.count_nonzero(specimen.measure(row, np.random.default_rng(0))) / len(row)
+        most_pixels = min(most_pixels, _PART_BYTES / (sampling.fraction * (_POINT_BYTES + _CHANNEL_BYTES * filled)))
+    if height * width <= most_pixels and max(height, width) <= limits.FIELD_SIDE:
+        return height, width
+    columns = math.ceil(width / math.ceil(width / _PART_SIDE))
+    most_rows = min(most_pixels / columns, _PART_SIDE)
+    return math.ceil(height / math.ceil(height / most_rows)), columns
+
+
 def _stream_field(
     worker: semwire.Worker, run: str, specimen: Specimen, origin: tuple[int, int], sampling: Sampling, stages: Stages
 ) -> semwire.Result:
-    field = sem.start_run(worker, specimen, run).open_field(specimen.name, specimen.shape, origin)
+    is_planned = sampling.is_planned(specimen)
+    field = sem.start_run(worker, specimen, run).open_field(specimen.name, specimen.shape, origin, live=is_planned)
     with worker.subscribe(run=run, field=field.name) as updates:
         sem.scan(field, specimen)
         if sampling.beam_s:
             _plan_dwells(field, specimen, sampling, sampling.beam_s)
+        elif is_planned:
+            _plan_points(field, specimen, sampling)
         else:
-            _measure_points(field, specimen, sampling)
+            _send_points(field, specimen, sampling)
         field.close(_TIMEOUT_S)
         revision = (field.refine(stages, _TIMEOUT_S) if stages else field.result(_TIMEOUT_S)).revision
         return next(each for each in updates if isinstance(each, semwire.Result) and each.revision >= revision)
@@ -104,29 +137,31 @@ def _plan_dwells(field: semwire.Field, specimen: Specimen, sampling: Sampling, b
         )
 
 
-def _measure_points(field: semwire.Field, specimen: Specimen, sampling: Sampling) -> None:
+def _plan_points(field: semwire.Field, specimen: Specimen, sampling: Sampling) -> None:
     rng = np.random.default_rng(sampling.seed)
-    points = max(1, round(sampling.fraction * specimen.shape[0] * specimen.shape[1]))
-    points = points if specimen.positions is None else len(specimen.positions)
+    points = round(sampling.fraction * specimen.has_own_spectrum().sum())
     with tqdm(total=points, unit=" points", disable=None, leave=False) as progress:
 
         def measure(yx: np.ndarray) -> np.ndarray:
             progress.update(len(yx))
             return specimen.measure(yx, rng)
 
-        if sampling.pattern == "adaptive" and specimen.positions is None:
-            field.acquire(None, measure, budget=points, **_AS_A_FILE)
-        else:
-            for yx in slices(specimen.fixed_points(sampling.pattern, sampling.fraction, rng), 500):
-                field.add_points(yx, measure(yx))
+        field.acquire(None, measure, budget=max(points, 1), **_AS_A_FILE)
+
+
+def _send_points(field: semwire.Field, specimen: Specimen, sampling: Sampling) -> None:
+    rng = np.random.default_rng(sampling.seed)
+    points = specimen.fixed_points(sampling.pattern, sampling.fraction, rng)
+    with tqdm(total=len(points), unit=" points", disable=None, leave=False) as progress:
+        for yx, counts in sem.measured(specimen, points, rng):
+            field.add_points(yx, counts)
+            progress.update(len(yx))
 
 
 def summary(specimen: Specimen, result: semwire.Result) -> str:
     height, width = specimen.shape
-    lines = [
-        f"{specimen.name}: {height} x {width} pixels mapped from {result.points:,} points "
-        f"({result.measured.mean():.1%})"
-    ]
+    source = f"mapped from {result.points:,} points ({result.measured.mean():.1%})"
+    lines = [f"{specimen.name}: {height} x {width} pixels {source if specimen.channels else 'as the file labels them'}"]
     lines[0] += f", with {result.dwell_s:.3g} s of dwell" if result.dwell_s else ""
     lines += [f"warning: {result.error}"] if result.error else []
     if not result.registration.is_identity:

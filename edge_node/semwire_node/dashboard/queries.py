@@ -6,7 +6,7 @@ import threading
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,8 +24,6 @@ from semwire_node.chemistry.emission import main_line_kev
 from semwire_node.inference.inputs import unit_image
 from semwire_node.reports.report import write_report
 
-T = TypeVar("T")
-
 
 class Connections:
     def __init__(self, endpoint: str, key: Path | None) -> None:
@@ -33,14 +31,14 @@ class Connections:
         self.key = key
         self._own = threading.local()
 
-    def call(self, query: Callable[[semwire.Worker], T], timeout_s: float) -> T:
+    def call[T](self, query: Callable[[semwire.Worker], T], timeout_s: float) -> T:
         if not hasattr(self._own, "worker"):
             self._own.worker = semwire.connect(self.endpoint, key=self.key, timeout_s=1.5)
         worker: semwire.Worker = self._own.worker
         worker.timeout_s = timeout_s
         try:
             return query(worker)
-        except (semwire.WorkerTimeout, semwire.WorkerError):
+        except semwire.WorkerTimeout, semwire.WorkerError:
             del self._own.worker
             worker.abandon()
             raise

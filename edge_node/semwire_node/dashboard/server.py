@@ -88,7 +88,7 @@ class _Api(_Guarded):
             run = body["run"]
             phase = body["phase"]
             value = body.get("value")
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             raise self._refuse(400, "the body must be JSON with run and phase") from None
         self._json(await self._ask(lambda worker: queries.edit(worker, run, name, phase, value), 5))
 

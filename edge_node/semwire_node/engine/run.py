@@ -45,7 +45,7 @@ class HostedRun:
         self._points = 0
 
     @classmethod
-    def unpack(cls, packed: bytes, models: ModelSource, host: Host, consult: Consult) -> "HostedRun":
+    def unpack(cls, packed: bytes, models: ModelSource, host: Host, consult: Consult) -> HostedRun:
         saved = unpack(packed)
         start = decode_request(saved["start"])
         assert isinstance(start, StartRun)
@@ -127,7 +127,7 @@ class HostedRun:
         start = self.scope.start
         return RunInfo(
             name=self.name,
-            pixel_um=start.pixel_um,
+            pixel_um=start.pixel_um or 0.0,
             channels=start.channels,
             kind=start.kind,
             beam_kv=start.beam_kv,

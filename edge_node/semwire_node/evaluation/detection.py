@@ -31,7 +31,7 @@ class Detection:
     true: int
 
     @classmethod
-    def of(cls, pictures: Iterable[tuple[np.ndarray, np.ndarray]], rule: DefectRule) -> "Detection":
+    def of(cls, pictures: Iterable[tuple[np.ndarray, np.ndarray]], rule: DefectRule) -> Detection:
         """From (classes, h, w) logits and (h, w) true labels."""
         histograms = np.zeros((2, len(_MARGINS) - 1), np.int64)
         both = 0

@@ -53,6 +53,6 @@ class Marker:
         """Contacts are read from the report's table, and the rest from the map."""
         table = self.tables(result).contacts
         contacts = np.zeros((len(self._specimen.classes) + 1,) * 2)
-        contacts[table["phase"], table["other"]] = table["length_um"]
+        contacts[table["phase"], table["other"]] = table["boundary_pct"]
         labels = self.meanings(result)[in_label_frame(result.labels, result.registration)]
         return self.reference.score(labels, contacts)

@@ -23,14 +23,14 @@ class Scorecard(NamedTuple):
     contacts: float
 
     @classmethod
-    def best_of(cls, cards: Iterable["Scorecard"]) -> "Scorecard":
+    def best_of(cls, cards: Iterable[Scorecard]) -> Scorecard:
         return cls(*np.min(list(cards), axis=0).tolist())
 
     @classmethod
-    def median_of(cls, cards: Iterable["Scorecard"]) -> "Scorecard":
+    def median_of(cls, cards: Iterable[Scorecard]) -> Scorecard:
         return cls(*np.median(list(cards), axis=0).tolist())
 
-    def misses(self, goal: "Scorecard") -> list[str]:
+    def misses(self, goal: Scorecard) -> list[str]:
         """The measures that are neither within a tenth of the goal's nor within 0.2 points."""
         return [
             name
@@ -53,14 +53,14 @@ class Reference:
         self._contacts = self.contacts(truth)
 
     def score(self, labels: np.ndarray, contacts: np.ndarray | None = None) -> Scorecard:
-        """`contacts` are pixel sides by two classes, if they are not to be counted in the map."""
+        """`contacts` are lengths by two classes, if they are not to be counted in the map."""
         labels = self._scored(labels)
         sizes = self._sizes
         total = sizes.sum()
         is_right = (labels == self._truth) & self._is_scored
         hits = np.bincount(labels[is_right], minlength=self._classes)
         called = np.bincount(labels[self._is_scored], minlength=self._classes)
-        is_counted = sizes >= min(max(_FEWEST_PIXELS, _RARE_SHARE * total), sizes.max())
+        is_counted = sizes >= min(max(_FEWEST_PIXELS, _RARE_SHARE * float(total)), float(sizes.max()))
         is_small = (self._areas >= SMALL_PX[0]) & (self._areas <= SMALL_PX[1])
         is_small[0] = False
         is_lost = np.bincount(self._grains.ravel(), is_right.ravel())[is_small] < self._areas[is_small] / 2

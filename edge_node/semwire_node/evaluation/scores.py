@@ -19,7 +19,7 @@ class Scores:
     @classmethod
     def of(
         cls, truth: np.ndarray, true_names: Sequence[str], labels: np.ndarray, label_names: dict[int, str]
-    ) -> "Scores":
+    ) -> Scores:
         """Classes are matched by name in any letter case; pixels whose truth is -1 are left out."""
         spelling = {name.casefold(): name for name in (NO_LABEL, *label_names.values(), *true_names)}
         keys = list(dict.fromkeys(name.casefold() for name in (*true_names, *label_names.values(), NO_LABEL)))

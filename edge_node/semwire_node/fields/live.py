@@ -50,7 +50,7 @@ class LiveField:
         self.segmenter = scope.model.segmenter(self.inputs, self._patches)
         self.map = PaintedMap(record.opening.shape)
         self.sampler: Sampler | None = None
-        self.hold = PartHold(scope.host.clock)
+        self.hold = PartHold(scope.host.clock, record.opening.live)
         self.packed_parts: dict[str, bytes] = {}
         self._opening = record.opening
         self._scope = scope
@@ -138,6 +138,7 @@ class LiveField:
 
     def start_packing(self) -> None:
         """If there is nothing else to do. Input that comes before the end cancels it."""
+        self.hold.release()
         if not (self.has_work or self._has_new_input):
             self._work = self._pack()
 
@@ -190,6 +191,8 @@ class LiveField:
 
     def suggest(self, query: Suggest) -> Suggestions | None:
         """None until the gains are fresh enough."""
+        if not self._opening.live:
+            self.hold.release()
         if not self.sampler:
             gain_map = GainMap(self.inputs, self.map.painted, self._gain)
             self.sampler = Sampler(self.inputs, gain_map, self._auditor.order)

@@ -1,9 +1,13 @@
-"""Waiting for the rest of a large call. A client cuts it into parts, and a pass over each would repaint the field."""
+"""Waiting for more input before a pass.
+
+A client cuts a large call into parts, and a pass over each would repaint the field. A field that is not live waits
+until it is asked about.
+"""
 
 import math
 
 from semwire.wire import limits
-from semwire.wire.messages import AddPoints, FieldWrite
+from semwire.wire.messages import AddPoints, CloseField, FieldWrite
 from semwire_node.engine.host import Clock
 
 _FULL_PART_BYTES = 0.95 * limits.PART_BYTES
@@ -12,7 +16,8 @@ _MOST_HOLD_S = 10.0
 
 
 class PartHold:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, is_live: bool) -> None:
+        self._is_live = is_live
         self._clock = clock
         self._since_s = 0.0
         self._until_s = -math.inf
@@ -22,6 +27,9 @@ class PartHold:
         return self._clock.now_s < self._until_s
 
     def note(self, write: FieldWrite) -> None:
+        if not (self._is_live or isinstance(write, CloseField)):
+            self._until_s = math.inf
+            return
         now_s = self._clock.now_s
         is_full_part = isinstance(write, AddPoints) and write.data.nbytes + write.yx.nbytes > _FULL_PART_BYTES
         has_more = isinstance(write, AddPoints) and write.more_points > 0

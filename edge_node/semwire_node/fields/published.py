@@ -25,7 +25,7 @@ class PublishedMap(BlockMap):
         self._stamps = np.zeros(self.grid, np.int64)
 
     @classmethod
-    def unpack(cls, shape: tuple[int, int], packed: bytes) -> "PublishedMap":
+    def unpack(cls, shape: tuple[int, int], packed: bytes) -> PublishedMap:
         """The map that `pack` gave, with every block counting as changed."""
         published = cls(shape)
         bands = msgpack.unpackb(packed)

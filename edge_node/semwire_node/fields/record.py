@@ -47,7 +47,7 @@ class MapFacts:
     """False while a concern makes the error estimate meaningless."""
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> "MapFacts":
+    def of(cls, saved: dict[str, Any]) -> MapFacts:
         parts: dict[str, Any] = {
             "progress": Progress(**saved["progress"]),
             "registration": Registration(**saved["registration"]),
@@ -121,7 +121,7 @@ class FieldRecord:
         return self.shown.class_ids + (self.overlay.class_ids if self.overlay else ())
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> "FieldRecord":
+    def of(cls, saved: dict[str, Any]) -> FieldRecord:
         audit = saved["audit"]
         parts: dict[str, Any] = {
             "opening": OpenField(**saved["opening"]),

@@ -1,15 +1,13 @@
 """A field's results in the store: the model's map with its phase sums, and the overlay of its stages."""
 
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 
 from semwire_node.arrays import complete
 from semwire_node.engine.parts import Parts
 from semwire_node.engine.target import Sums
 from semwire_node.fields.published import PublishedMap
 from semwire_node.packing import pack, unpack
-
-T = TypeVar("T")
 
 
 class DamagedSnapshot(Exception):
@@ -53,7 +51,7 @@ def read_sums(parts: Parts) -> Sums:
     return _read(parts, "sums", unpack)
 
 
-def _read(parts: Parts, part: str, decode: Callable[[bytes], T]) -> T:
+def _read[T](parts: Parts, part: str, decode: Callable[[bytes], T]) -> T:
     try:
         return decode(parts.get(part) or b"")
     except MemoryError:

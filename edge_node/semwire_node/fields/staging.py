@@ -170,7 +170,7 @@ def _refine(
     planes: tuple[np.ndarray, ...],
     repeats: Mapping[str, np.ndarray],
     classes: Sequence[Phase],
-    pixel_um: float,
+    pixel_um: float | None,
 ) -> tuple[dict[str, bytes], bool]:
     """The overlay's parts, and whether any label changed."""
     if not tiles:

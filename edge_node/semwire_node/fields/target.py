@@ -50,13 +50,13 @@ class FieldKind:
         self._gain = gain
         self._stage_queue = StageQueue(pipeline)
 
-    def open(self, opening: OpenField, scope: RunScope) -> "FieldTarget":
+    def open(self, opening: OpenField, scope: RunScope) -> FieldTarget:
         checks.check_field(opening)
         progress = Progress(reflects={opening.client: opening.seq})
         record = FieldRecord(opening, progress, MapFacts(progress))
         return FieldTarget(record, scope, self._gain, self._stage_queue, is_needed=True)
 
-    def restore(self, record: dict[str, Any], scope: RunScope) -> "FieldTarget":
+    def restore(self, record: dict[str, Any], scope: RunScope) -> FieldTarget:
         return FieldTarget(FieldRecord.of(record), scope, self._gain, self._stage_queue, is_needed=False)
 
 

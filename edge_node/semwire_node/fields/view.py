@@ -53,7 +53,7 @@ class FieldView:
             identity=identity_of(opening),
             shape=opening.shape,
             origin=opening.origin,
-            pixel_um=self.scope.start.pixel_um,
+            pixel_um=self.scope.start.pixel_um or 0.0,
             offset=registration.offset(opening.shape, record.shown.progress.points),
             registration=None if registration.is_shift else registration,
             health=record.shown.health,

@@ -1,21 +1,12 @@
-"""A folder that an instrument writes maps into, as a source of fields."""
+"""A folder that an instrument writes maps into, and which of them are finished."""
 
-import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-import semwire
-from semwire.errors import InputError
-from semwire_node.arrays import slices
-from semwire_node.instruments import sem
-from semwire_node.instruments.readers import SUFFIXES, images, points, vendor
-from semwire_node.instruments.specimen import Specimen
-
-# Images and single spectra are no maps; they may belong to one.
-_MAPS = set(SUFFIXES) - {*images.SUFFIXES, *vendor.SPECTRUM_SUFFIXES, ".img", ".map"} | {".hspy", *points.SUFFIXES}
+from semwire_node.instruments.readers import MAP_SUFFIXES
+from semwire_node.instruments.readers.jeol import view_of
 
 
 class Folder:
@@ -31,53 +22,34 @@ class Folder:
         return any(self._given.get(path) != state for path, (state, _) in self._seen.items())
 
     def finished(self, now_s: float) -> Iterator[Path]:
-        """Maps that, with the files of the same name beside them, have stayed as they are for `settle_s`."""
+        """Maps that, with the files that belong to them, have stayed as they are for `settle_s`."""
         entries = sorted(entry for entry in self._path.iterdir() if not entry.name.startswith((".", "~")))
-        states: dict[str, list[object]] = {}
+        states: dict[str, list[object]] = defaultdict(list)
+        maps = []
         for entry in entries:
             try:
                 files = sorted(entry.rglob("*")) if entry.is_dir() else [entry]
-                states.setdefault(entry.stem, []).extend(
-                    (file, file.stat().st_size, file.stat().st_mtime_ns) for file in files
-                )
-            except FileNotFoundError:  # renamed while we looked
+                states[_set_of(entry)] += [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+            except OSError:  # renamed while we looked, or still locked
                 continue
-        maps = [
-            entry for entry in entries if entry.stem in states and (entry.suffix.lower() in _MAPS or entry.is_dir())
-        ]
+            if entry.suffix.lower() in MAP_SUFFIXES or entry.is_dir():
+                maps.append(entry)
         for path in maps:
-            if path not in self._seen or self._seen[path][0] != states[path.stem]:
-                self._seen[path] = states[path.stem], now_s
+            if path not in self._seen or self._seen[path][0] != states[_set_of(path)]:
+                self._seen[path] = states[_set_of(path)], now_s
         self._seen = {path: self._seen[path] for path in maps}
         for path, (state, since_s) in self._seen.items():
             if now_s - since_s >= self._settle_s and self._given.get(path) != state:
                 self._given[path] = state
                 yield path
 
+    def try_again(self, path: Path, now_s: float) -> None:
+        """After `settle_s`, even if it does not change."""
+        self._seen[path] = self._given.pop(path), now_s
 
-def feed(worker: semwire.Worker, run_name: str, name: str, specimen: Specimen, fraction: float) -> str:
-    """Send a map as field `name`, going on from wherever an earlier attempt stopped. Says what it did."""
-    for number in itertools.count(1):  # a run has one calibration, so another starts a run of its own
-        try:
-            run = sem.start_run(worker, specimen, run_name if number == 1 else f"{run_name} ({number})")
-            break
-        except InputError as error:
-            if error.code != "run_exists":
-                raise
-    try:
-        earlier = run.field_info(name)
-    except InputError as error:
-        if error.code != "unknown_field":
-            raise
-        earlier = None
-    if earlier and earlier.state != "open":
-        return f"{name} is in run {run.name} already; rename it to send it again"
-    field = run.field(earlier) if earlier else run.open_field(name, specimen.shape)
-    rng = np.random.default_rng(0)
-    sem.scan(field, specimen)
-    for yx in slices(specimen.fixed_points("grid", fraction, rng)[earlier.points if earlier else 0 :], 1000):
-        field.add_points(yx, specimen.measure(yx, rng))
-    result = field.close()
-    return "; ".join(
-        [f"{name}: {result.points:,} points, {len(result.classes)} phases, in run {run.name}", *specimen.notes]
-    )
+
+def _set_of(path: Path) -> str:
+    """What the files of one map share. EDAX adds `_Img` for the image, and JEOL numbers the files of a view."""
+    if path.suffix.lower() in (".pts", ".img"):
+        return view_of(path)
+    return path.name if path.is_dir() else path.stem.casefold().removesuffix("_img")

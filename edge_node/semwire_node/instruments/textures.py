@@ -63,7 +63,7 @@ def rock(shape: Shape, common: int, grain_px: float, rng: np.random.Generator) -
     """A map of phases 0 to `common - 1`, the earlier ones more abundant, and a map of grain numbers."""
     abundance = rng.dirichlet(np.full(common, 4.0)) * rng.uniform(0.6, 0.9) ** np.arange(common)
     abundance /= abundance.sum()
-    numbers = grains(shape, grain_px, rng.choice([1, 1, 1.5, 3]), rng)
+    numbers = grains(shape, grain_px, float(rng.choice([1, 1, 1.5, 3])), rng)
     phases = rng.choice(common, numbers.max() + 1, p=abundance)[numbers]
     area = shape[0] * shape[1]
     if rng.random() < 0.5:  # large crystals in the finer ground

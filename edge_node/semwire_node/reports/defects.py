@@ -19,14 +19,20 @@ PICTURE_LINES = 8000
 _TILE_ROWS = 256
 
 
-def defect_table(defects: Mapping[str, Sequence[semwire.Defect]]) -> Table:
+def defect_table(defects: Mapping[str, Sequence[semwire.Defect]], has_scale: bool = True) -> Table:
     """Of fields or strips, by their names."""
     every = list(chain.from_iterable(defects.values()))
     table = {"field": np.array(list(defects), str).repeat([len(each) for each in defects.values()])}
     table |= {"id": np.array([each.id for each in every]), "class": np.array([each.name for each in every], str)}
-    for key in ("y_mm", "x_mm", "length_mm", "width_mm", "area_mm2", "confidence"):
-        table[key] = np.array([getattr(each, key) for each in every])
     boxes = np.array([each.box for each in every]).reshape(-1, 4).T
+    if has_scale:
+        for key in ("y_mm", "x_mm", "length_mm", "width_mm", "area_mm2"):
+            table[key] = np.array([getattr(each, key) for each in every])
+    else:
+        top, left, bottom, right = boxes
+        table |= {"y_px": (top + bottom) / 2, "x_px": (left + right) / 2, "length_px": bottom - top}
+        table |= {"width_px": right - left, "area_px": np.array([each.area_px for each in every])}
+    table["confidence"] = np.array([each.confidence for each in every])
     table |= dict(zip(("top_px", "left_px", "bottom_px", "right_px"), boxes, strict=True))
     return table | {"flags": np.array([str(each.flags) for each in every], str)}
 
@@ -91,7 +97,7 @@ def save_strip(path: Path, title: str, strip: semwire.Strip, lines: range) -> No
         bottom = min(top + length, lines.stop)
         parts = [strip.picture(y, min(bottom, y + 256 * step), step) for y in range(top, bottom, 256 * step)]
         image = np.concatenate(parts).astype(np.float32)
-        shown = image / max(image.max(), 1e-9) if image.shape[2] == 3 else image.mean(axis=2)
+        shown = image / image.max(initial=1e-9) if image.shape[2] == 3 else image.mean(axis=2)
         axes.imshow(shown.clip(0), cmap="gray", extent=(-0.5, strip.width - 0.5, bottom - 0.5, top - 0.5))
         draw_defects(axes, (defect for band in bands for defect in band.defects), colors)
         axes.set(xticks=[], ylim=(top + length, top), xlim=(0, strip.width), frame_on=False)

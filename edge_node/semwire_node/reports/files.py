@@ -11,18 +11,17 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.reports.composition import composition_table
 from semwire_node.reports.pictures import save_map
 from semwire_node.reports.sheets import write_csv
+from semwire_node.reports.stitching import tiff_scale
 
 
 def write_result(folder: Path, specimen: Specimen, result: Result, plot: bool = True) -> None:
     """Write `labels.tif`, `classes.csv` and, if `plot`, `map.png`; and what there is of compositions and stages."""
-    per_cm = 1e4 / result.pixel_um
     tifffile.imwrite(
         folder / "labels.tif",
         result.labels,
         compression="zlib",
-        resolution=(per_cm, per_cm),
-        resolutionunit="centimeter",
         metadata={"notes": specimen.notes},
+        **tiff_scale(result.pixel_um),
     )
     if result.regions is not None:
         tifffile.imwrite(folder / "regions.tif", result.regions, compression="zlib")

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +15,7 @@ from semwire.client.library import PhaseSpectrum
 from semwire.maps.pictures import colour
 from semwire.mineralogy import Table, Tables
 from semwire.mineralogy.tables import GRADES
-from semwire.wire.messages import EnergyAxis, Phase, RunInfo
+from semwire.wire.messages import Channels, EnergyAxis, Phase
 from semwire_node.chemistry.emission import main_line_kev
 from semwire_node.reports.composition import composition_table
 from semwire_node.reports.pictures import add_scale_bar, plain_text
@@ -30,6 +31,11 @@ th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #e8eb
 i { display: inline-block; width: .8em; height: .8em; margin-right: .4em; border-radius: 2px } p { color: #4a5565 }
 """
 _MOST_WARNINGS = 5
+
+
+class Spectra(NamedTuple):
+    channels: Channels
+    phases: Sequence[PhaseSpectrum]
 
 
 def _count(number: float, noun: str) -> str:
@@ -86,7 +92,7 @@ def _map(tables: Tables, stitched: Stitched) -> Figure:
     figure, axes = _axes(13, min(10, max(2, 13 * labels.shape[0] / labels.shape[1])))
     axes.imshow(colour(labels, tables.classes), interpolation="nearest")
     axes.set_axis_off()
-    add_scale_bar(axes, labels.shape[1], step * tables.pixel_um)
+    add_scale_bar(axes, labels.shape[1], step, tables.pixel_um)
     return figure
 
 
@@ -96,7 +102,7 @@ def _modal(modal: Table, colors: list[str]) -> Figure:
     axes.barh(
         range(len(best)),
         best,
-        xerr=np.maximum([best - low, high - best], 0),
+        xerr=np.nan_to_num(np.maximum([best - low, high - best], 0)),
         color=colors,
         tick_label=modal["name"][:_PLOTTED],
     )
@@ -110,7 +116,7 @@ def _sizes(tables: Tables, colors: list[str]) -> Figure:
     diameters, *curves = tables.size_distribution.values()
     for curve, name, color in list(zip(curves, tables.modal["name"], colors, strict=True))[:_PLOTTED]:
         axes.semilogx(diameters, curve, color=color, label=f" {name}")
-    axes.set(xlabel="grain diameter, µm", ylabel="% of area in grains up to it")
+    axes.set(xlabel=f"grain diameter, {'µm' if tables.pixel_um else 'px'}", ylabel="% of area in grains up to it")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(LogFormatter())
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -131,15 +137,15 @@ def _association(table: Table) -> Figure:
     return figure
 
 
-def _spectra(phases: Sequence[PhaseSpectrum], info: RunInfo) -> Figure:
+def _spectra(phases: Sequence[PhaseSpectrum], channels: Channels) -> Figure:
     figure = Figure((11, 2 * -(-len(phases) // 2)), layout="constrained")
     for index, entry in enumerate(phases, 1):
         axes = figure.add_subplot(-(-len(phases) // 2), 2, index)
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_title(f"{entry.phase.name}, {entry.points:,} points", fontsize=10, loc="left")
-        if isinstance(info.channels, EnergyAxis):
-            shown = (info.channels.centres_kev > 0.15) & (info.channels.centres_kev < 11)
-            energies = info.channels.centres_kev[shown]
+        if isinstance(channels, EnergyAxis):
+            shown = (channels.centres_kev > 0.15) & (channels.centres_kev < 11)
+            energies = channels.centres_kev[shown]
             counts = entry.spectrum[shown]
             axes.fill_between(energies, counts, color=entry.phase.color, linewidth=0.5)
             axes.set(xlabel="keV", ylim=(0, 1.2 * counts.max(initial=1)))
@@ -149,19 +155,27 @@ def _spectra(phases: Sequence[PhaseSpectrum], info: RunInfo) -> Figure:
                         symbol, (line, np.interp(line, energies, counts)), ha="center", va="bottom", fontsize=8
                     )
         else:
-            axes.bar(info.channels, entry.spectrum, color=entry.phase.color)
+            axes.bar(channels, entry.spectrum, color=entry.phase.color)
     return figure
 
 
+def _extent(tables: Tables) -> str:
+    if tables.pixel_um:
+        return f"{tables.summary['mapped_mm2']:.3g} mm² at {tables.pixel_um:.4g} µm a pixel"
+    return f"{tables.summary['mapped_px']:,.0f} pixels of unknown size"
+
+
 @plain_text
-def render(
-    info: RunInfo, tables: Tables, stitched: Stitched, phases: Sequence[PhaseSpectrum], about: Mapping[str, str]
-) -> str:
+def render(run: str, tables: Tables, stitched: Stitched, spectra: Spectra | None, about: Mapping[str, str]) -> str:
     summary = tables.summary
     keys = tables.modal["phase"].tolist()
     colors = [tables.classes[key].color for key in keys]
-    by_id = {entry.phase.id: entry for entry in phases}
-    basis = "Shares are the map's, with 95% intervals."
+    is_vendors = "vendor" in tables.modal["status"]
+    basis = (
+        "Shares are the file's own, whose errors are not known."
+        if is_vendors
+        else "Shares are the map's, with 95% intervals."
+    )
     if summary["checked_points"]:
         checked = f"{summary['checked_points']:,} points"
         basis = f"Shares are from the map's probabilities, checked at {checked}, with 95% intervals."
@@ -169,11 +183,10 @@ def render(
         f"{name.removesuffix('_pct').replace('_', ' ')} from {least:.0%}" for name, least in GRADES.items()
     )
     parts = [
-        f"<h1>{escape(info.name)}</h1>",
-        f"<p>{_count(summary['fields'], 'field')}, {summary['mapped_mm2']:.3g} mm² "
-        f"at {tables.pixel_um:.4g} µm a pixel. "
-        f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. "
-        f"{summary['background_pct']:.1f}% is "
+        f"<h1>{escape(run)}</h1>",
+        f"<p>{_count(summary['fields'], 'field')}, {_extent(tables)}. "
+        + f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. " * (not is_vendors)
+        + f"{summary['background_pct']:.1f}% is "
         f"background; of the rest, {summary['unknown_pct']:.1f}% is unknown.<br>"
         + escape("; ".join(f"{key} {value}" for key, value in about.items() if value))
         + "</p>",
@@ -199,10 +212,11 @@ def render(
         "<h2>Association</h2><p>The share, in %, of each row's boundary that lies against each column.</p>",
         _embed(_association(tables.association), "Association matrix"),
     ]
-    if len(info.channels) and info.kind == "counts":
-        spectra = _spectra([by_id[key] for key in keys if key in by_id][:_PLOTTED], info)
-        parts += ["<h2>Summed spectra</h2>", _embed(spectra, "The spectrum of each phase")]
+    if spectra:
+        by_id = {entry.phase.id: entry for entry in spectra.phases}
+        figure = _spectra([by_id[key] for key in keys if key in by_id][:_PLOTTED], spectra.channels)
+        parts += ["<h2>Summed spectra</h2>", _embed(figure, "The spectrum of each phase")]
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(info.name)}</title>'
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(run)}</title>'
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>\n' + "\n".join(parts) + "</html>\n"
     )

@@ -1,6 +1,7 @@
 """Pictures of maps."""
 
 from pathlib import Path
+from textwrap import shorten
 
 import matplotlib
 import numpy as np
@@ -18,18 +19,22 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.stages.topology import borders
 
 _LEGEND_ROWS = 18
+_MOST_NOTES = 5
+_NOTE_CHARS = 200
 # Names come from users; a dollar sign in one is not mathematics.
 plain_text = matplotlib.rc_context({"text.parse_math": False})
 
 
-def add_scale_bar(axes: Axes, width_px: int, pixel_um: float) -> None:
-    decade = 10 ** np.floor(np.log10(width_px * pixel_um / 5))
-    length_um = max(step * decade for step in (1, 2, 5) if step * decade <= width_px * pixel_um / 5)
-    label = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm"
+def add_scale_bar(axes: Axes, width_px: int, step: int, pixel_um: float | None) -> None:
+    """The picture shows every `step`-th pixel."""
+    shown = step * (pixel_um or 1)
+    decade = 10 ** np.floor(np.log10(width_px * shown / 5))
+    length = max(factor * decade for factor in (1, 2, 5) if factor * decade <= width_px * shown / 5)
+    label = f"{length:g} px"
+    if pixel_um:
+        label = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
     axes.add_artist(
-        AnchoredSizeBar(
-            axes.transData, length_um / pixel_um, label, "lower left", pad=0.4, size_vertical=width_px / 200
-        )
+        AnchoredSizeBar(axes.transData, length / shown, label, "lower left", pad=0.4, size_vertical=width_px / 200)
     )
 
 
@@ -45,8 +50,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     low, high = np.percentile(grey, [0.5, 99.5])
     left.imshow(image[::step, ::step].clip(0, 1) if image.shape[2] == 3 else grey, cmap="gray", vmin=low, vmax=high)
     left.set_title("Image")
-    if specimen.pixel_um:
-        add_scale_bar(left, grey.shape[1], step * result.pixel_um)
+    add_scale_bar(left, grey.shape[1], step, result.pixel_um)
     colors = colour(result.labels[::step, ::step], result.classes)
     if result.regions is not None:
         regions = result.regions[::step, ::step]
@@ -61,7 +65,9 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     if result.stages:
         title += f"\nafter {', '.join(result.stages)}"
     middle.set_title(title)
-    if result.diagram is None:
+    if not (result.points or result.stages) and specimen.labels is not None:
+        right.remove()  # a vendor's map has no confidence
+    elif result.diagram is None:
         figure.colorbar(right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1), ax=right)
         right.set_title("Confidence")
         right.set_axis_off()
@@ -82,7 +88,9 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
         handles.append(Patch(color="none", label=f"and {len(largest) - _LEGEND_ROWS} more"))
     if handles:
         figure.legend(handles=handles, loc="outside right center", frameon=False, fontsize=9)
-    figure.suptitle("; ".join((specimen.name, *specimen.notes[:2])))
+    figure.suptitle(specimen.name)
+    if specimen.notes:
+        figure.supxlabel("\n".join(shorten(note, _NOTE_CHARS) for note in specimen.notes[:_MOST_NOTES]), fontsize=9)
     figure.savefig(path, bbox_inches="tight")
 
 

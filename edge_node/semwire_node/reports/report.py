@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 import semwire
 from semwire.mineralogy import Table, Tables
+from semwire_node import VERSION
 from semwire_node.reports import page
 from semwire_node.reports.composition import composition_table
 from semwire_node.reports.defects import defect_table, write_strip_tables
@@ -26,18 +27,16 @@ def write_report(
 ) -> Tables | None:
     """A run of strips alone has no tables of grains, only of defects."""
     info = run.info()
-    stitched = Stitched()
     about = {"model": info.model, "library": info.library, "version": info.version}
     defects: dict[str, Sequence[semwire.Defect]] = {}
     if strips := [run.strip(entry) for entry in info.fields if entry.strip]:
         folder.mkdir(parents=True, exist_ok=True)
         defects |= write_strip_tables(folder, strips, about)
-        write_csv(folder / "defects.csv", defect_table(defects), about)
+        write_csv(folder / "defects.csv", defect_table(defects, bool(info.pixel_um)), about)
         if len(strips) == info.field_count:
             return None
-    with tqdm(
-        total=info.field_count + len(_TABLES) + 3, desc="report", disable=None if progress else True, leave=False
-    ) as bar:
+    stitched = Stitched()
+    with tqdm(total=info.field_count + 2, desc="report", disable=None if progress else True, leave=False) as bar:
 
         def keep(labels: np.ndarray, origin: tuple[int, int]) -> None:
             stitched.add(labels, origin)
@@ -48,44 +47,63 @@ def write_report(
         tables.notes += notes
         folder.mkdir(parents=True, exist_ok=True)
         if tables.defects:
-            write_csv(folder / "defects.csv", defect_table(defects | tables.defects), about)
-        facts = {
-            "run": info.name,
-            **about,
-            **tables.summary,
-            **{f"warning {i}, {each.code}": each.message for i, each in enumerate(tables.health, 1)},
-            **{f"note {i}": note for i, note in enumerate(tables.notes, 1)},
-        }
-        sheets = {"about": {"item": np.array(list(facts)), "value": np.array([_short(v) for v in facts.values()])}}
-        write_csv(folder / "about.csv", sheets["about"])
-        for name in _TABLES:
-            table = getattr(tables, name)
-            write_csv(folder / f"{name}.csv", table, about)
-            if len(next(iter(table.values()))) > XLSX_ROWS:
-                name = f"largest {XLSX_ROWS} {name}"
-                table = _largest(table)
-            sheets[name] = table
-            bar.update()
-        if any(phase.wt_pct for phase in tables.classes.values()):
-            sheets["composition"] = composition_table([tables.classes[key] for key in tables.modal["phase"].tolist()])
-            write_csv(folder / "composition.csv", sheets["composition"], about)
-        write_xlsx(folder / "tables.xlsx", sheets)
-        bar.update()
-        stitched.write_ome_tiff(folder / "map.ome.tif", tables.classes, tables.pixel_um, about)
+            write_csv(folder / "defects.csv", defect_table(defects | tables.defects, bool(info.pixel_um)), about)
+        _write_tables(folder, info.name, tables, about)
         bar.update()
         _write_spectra(folder, info, phases, about)
-        (folder / "report.html").write_text(page.render(info, tables, stitched, phases, about), encoding="utf-8")
+        spectra = page.Spectra(info.channels, phases) if len(info.channels) and info.kind == "counts" else None
+        _write_pictures(folder, info.name, tables, stitched, spectra, about)
         if grain_spectra:
             _write_grain_spectra(folder / "grain_spectra.npz", tables, info, about)
     return tables
+
+
+def write_map_report(result: semwire.Result, folder: Path, notes: tuple[str, ...]) -> None:
+    """Of a map that no worker made, and that has no spectra."""
+    stitched = Stitched()
+    tables = Tables([result], keep=stitched.add)
+    tables.notes += notes
+    about = {"model": "none: the file's own labels", "library": "", "version": VERSION}
+    _write_tables(folder, result.run, tables, about)
+    _write_pictures(folder, result.run, tables, stitched, None, about)
+
+
+def _write_tables(folder: Path, run: str, tables: Tables, about: dict[str, str]) -> None:
+    facts = {
+        "run": run,
+        **about,
+        **tables.summary,
+        **{f"warning {i}, {each.code}": each.message for i, each in enumerate(tables.health, 1)},
+        **{f"note {i}": note for i, note in enumerate(tables.notes, 1)},
+    }
+    sheets = {"about": {"item": np.array(list(facts)), "value": np.array([_short(v) for v in facts.values()])}}
+    write_csv(folder / "about.csv", sheets["about"])
+    for name in _TABLES:
+        table = getattr(tables, name)
+        write_csv(folder / f"{name}.csv", table, about)
+        if len(next(iter(table.values()))) > XLSX_ROWS:
+            name = f"largest {XLSX_ROWS} {name}"
+            table = _largest(table, f"diameter_{tables.unit}")
+        sheets[name] = table
+    if any(phase.wt_pct for phase in tables.classes.values()):
+        sheets["composition"] = composition_table([tables.classes[key] for key in tables.modal["phase"].tolist()])
+        write_csv(folder / "composition.csv", sheets["composition"], about)
+    write_xlsx(folder / "tables.xlsx", sheets)
+
+
+def _write_pictures(
+    folder: Path, run: str, tables: Tables, stitched: Stitched, spectra: page.Spectra | None, about: dict[str, str]
+) -> None:
+    stitched.write_ome_tiff(folder / "map.ome.tif", tables.classes, tables.pixel_um, about)
+    (folder / "report.html").write_text(page.render(run, tables, stitched, spectra, about), encoding="utf-8")
 
 
 def _short(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _largest(table: Table) -> Table:
-    rows = np.argsort(-table["area_um2"], kind="stable")[:XLSX_ROWS]
+def _largest(table: Table, by: str) -> Table:
+    rows = np.argsort(-table.get(by, np.zeros(XLSX_ROWS)), kind="stable")[:XLSX_ROWS]
     return {name: column[rows] for name, column in table.items()}
 
 

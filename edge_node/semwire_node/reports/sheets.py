@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,10 @@ def write_csv(path: Path, table: Table, made_with: Mapping[str, str] | None = No
     """`made_with` becomes columns on the right, filled in the first row, so the file stays one plain table."""
     made_with = made_with or {}
     rows = rows_of(table, as_text, "")
-    with path.open("w", encoding="utf-8", newline="") as file:
+    texts = (text for column in table.values() if column.dtype.kind == "U" for text in np.unique(column).tolist())
+    is_ascii = all(map(str.isascii, chain(table, made_with, made_with.values(), texts)))
+    # Excel reads UTF-8 only after a byte order mark, which other programs are spared where it changes nothing.
+    with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, (*table, *made_with)))
         if first := next(rows, None):

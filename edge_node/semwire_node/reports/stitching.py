@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -11,6 +12,10 @@ from semwire.wire.messages import Phase
 from semwire_node.packing import pack, unpack
 
 _TILE = 512
+
+
+def tiff_scale(pixel_um: float | None) -> dict[str, Any]:
+    return {"resolution": (1e4 / pixel_um,) * 2, "resolutionunit": "centimeter"} if pixel_um else {}
 
 
 class Stitched:
@@ -38,7 +43,7 @@ class Stitched:
         return small, step
 
     def write_ome_tiff(
-        self, path: Path, classes: Mapping[int, Phase], pixel_um: float, about: Mapping[str, str]
+        self, path: Path, classes: Mapping[int, Phase], pixel_um: float | None, about: Mapping[str, str]
     ) -> None:
         """Two images: ids with a colour table (the highest value is no label), and the same as RGB."""
         colors = palette(classes)
@@ -46,7 +51,7 @@ class Stitched:
         colormap = np.full((3, np.iinfo(kind).max + 1), 65535, np.uint16)
         colormap[:, : len(colors)] = colors.T.astype(np.uint16) * 257
         names = {f"class {key}": f"{phase.name} {phase.color}" for key, phase in classes.items()}
-        scale = {"PhysicalSizeX": pixel_um, "PhysicalSizeY": pixel_um, "MapAnnotation": {**about, **names}}
+        scale = {"PhysicalSizeX": pixel_um, "PhysicalSizeY": pixel_um} if pixel_um else {}
         with tifffile.TiffWriter(path, ome=True, bigtiff=self.shape[0] * self.shape[1] > 1 << 29) as file:
             for name, tiles, shape, dtype, options in (
                 (
@@ -71,9 +76,8 @@ class Stitched:
                     tile=(_TILE, _TILE),
                     compression="zlib",
                     compressionargs={"level": 1},
-                    resolution=(1e4 / pixel_um,) * 2,
-                    resolutionunit="centimeter",
-                    metadata={"Name": name, **scale},
+                    metadata={"Name": name, **scale, "MapAnnotation": {**about, **names}},
+                    **tiff_scale(pixel_um),
                     **options,
                 )
 

@@ -48,8 +48,7 @@ class ObjectStage(Stage):
 
     def _measure(self, regions: np.ndarray, scene: Scene) -> np.ndarray:
         height, width = regions.shape
-        pixel_mm = scene.pixel_um / 1000
-        geometry = Geometry(width, False, pixel_mm, pixel_mm)
+        geometry = Geometry.of(width, scene.pixel_um)
         runs = RunLengths.of(regions, scene.confidence)
         no_flags = np.zeros(height, np.uint8)
         return Tracker().take(0, runs, no_flags, True, geometry, DefectRule(min_area_px=self.min_area_px))

@@ -62,7 +62,7 @@ class Pipeline:
         self.all = self.complete(list(self._settings.values()))
 
     @classmethod
-    def of(cls, bundle: Bundle, specs: Sequence[Spec] | None, device: str = "auto") -> "Pipeline":
+    def of(cls, bundle: Bundle, specs: Sequence[Spec] | None, device: str = "auto") -> Pipeline:
         """These stages or, with None, the bundle's own."""
         return cls(bundle.manifest.stages, bundle.path, device) if specs is None else cls(specs, device=device)
 

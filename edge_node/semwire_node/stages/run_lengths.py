@@ -15,7 +15,7 @@ class RunLengths(NamedTuple):
     confidence: np.ndarray
 
     @classmethod
-    def of(cls, labels: np.ndarray, confidence: np.ndarray) -> "RunLengths":
+    def of(cls, labels: np.ndarray, confidence: np.ndarray) -> RunLengths:
         return cls(*_encode(labels, confidence))
 
 

@@ -21,7 +21,7 @@ class Scene:
     confidence: np.ndarray
     """From 0 to 255."""
     classes: Mapping[int, Phase]
-    pixel_um: float = 1.0
+    pixel_um: float | None = None
     repeats: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The labels of the other fields that a stage names."""
     regions: np.ndarray | None = None
@@ -33,7 +33,7 @@ class Scene:
     def background(self) -> np.ndarray:
         return np.isin(self.labels, [key for key, phase in self.classes.items() if phase.is_background])
 
-    def parted(self, regions: np.ndarray, diagram: np.ndarray) -> "Scene":
+    def parted(self, regions: np.ndarray, diagram: np.ndarray) -> Scene:
         """With its classes cut along these regions. A sliver that this leaves joins a neighbour of its own class."""
         pieces = Regions.of(regions.astype(np.int64) << 16 | self.labels.astype(np.uint16))
         first = np.r_[pieces.first, pieces.second]

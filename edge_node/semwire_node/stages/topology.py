@@ -57,17 +57,17 @@ class TopologyErrors:
     _holds: np.ndarray
 
     @classmethod
-    def of(cls, edges: np.ndarray, truth: np.ndarray) -> "TopologyErrors":
+    def of(cls, edges: np.ndarray, truth: np.ndarray) -> TopologyErrors:
         """`truth` numbers the true regions, with -1 for pixels to leave out; `enclosed` makes them from edges."""
         return cls.between(enclosed(edges | (truth < 0)), truth)
 
     @classmethod
-    def between(cls, ours: np.ndarray, truth: np.ndarray) -> "TopologyErrors":
+    def between(cls, ours: np.ndarray, truth: np.ndarray) -> TopologyErrors:
         """For regions numbered from 1."""
         count = int(truth.max()) + 1
         known = truth >= 0
-        overlap = np.bincount(ours[known] * count + truth[known], minlength=(int(ours.max()) + 1) * count)
-        overlap = overlap.reshape(int(ours.max()) + 1, count)
+        pairs = np.bincount(ours[known] * count + truth[known], minlength=(int(ours.max()) + 1) * count)
+        overlap = pairs.reshape(int(ours.max()) + 1, count)
         counted = overlap.sum(axis=0) >= LEAST_PX
         overlap[0] = 0
         holds = (overlap > _SHARE * overlap.sum(axis=0)) | (2 * overlap > overlap.sum(axis=1, keepdims=True))

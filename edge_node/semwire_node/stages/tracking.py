@@ -30,6 +30,13 @@ class Geometry:
     line_mm: float
     pixel_mm: float
 
+    @classmethod
+    def of(cls, width: int, pixel_um: float | None, line_um: float | None = None, wrap: bool = False) -> Geometry:
+        """With no scale, defects are measured in pixels."""
+        if pixel_um is None:
+            return cls(width, wrap, 1.0, 1.0)
+        return cls(width, wrap, (line_um or pixel_um) / 1000, pixel_um / 1000)
+
 
 @dataclass
 class Tracker:

@@ -89,5 +89,5 @@ def _name(kind: str, stop: int) -> str:
 def _unpacked(packed: bytes | None) -> Any:
     try:
         return unpack(packed or b"")
-    except (zlib.error, TypeError):
+    except zlib.error, TypeError:
         return None

@@ -36,7 +36,7 @@ class StripRecord:
         return self.closing and self.final == self.frontier.camera
 
     @classmethod
-    def of(cls, saved: dict[str, Any]) -> "StripRecord":
+    def of(cls, saved: dict[str, Any]) -> StripRecord:
         kinds = {
             "opening": OpenStrip,
             "received": Progress,

@@ -57,15 +57,15 @@ _MOST_UNSAVED_PARTS = 4 * JOBS
 class StripKind:
     """This opens and restores strips."""
 
-    def open(self, opening: OpenStrip, scope: RunScope) -> "StripTarget":
-        checks.check_strip(opening)
+    def open(self, opening: OpenStrip, scope: RunScope) -> StripTarget:
+        checks.check_strip(scope.start, opening)
         if not scope.read_only:
             for_strips(scope.model)
         first = opening.first_line
         record = StripRecord(opening, Progress(), Progress(), Frontier(first, first), first)
         return StripTarget(record, scope, is_needed=True)
 
-    def restore(self, record: dict[str, Any], scope: RunScope) -> "StripTarget":
+    def restore(self, record: dict[str, Any], scope: RunScope) -> StripTarget:
         restored = StripRecord.of(record)
         return StripTarget(restored, scope, is_needed=restored.is_behind)
 
@@ -278,9 +278,8 @@ class StripTarget:
         flags[[line - rows.start for line in record.stops if line in rows]] |= Flag.STOPPED.value
         record.final = rows.stop
         record.stops = tuple(line for line in record.stops if line >= rows.stop)
-        pixel_um = self._scope.start.pixel_um
-        line_um = record.opening.line_um or pixel_um
-        geometry = Geometry(record.opening.width, record.opening.wrap, line_um / 1000, pixel_um / 1000)
+        opening = record.opening
+        geometry = Geometry.of(opening.width, self._scope.start.pixel_um, opening.line_um, opening.wrap)
         rule = cutter.model.network.defects
         defects = record.tracker.take(rows.start, runs, flags, record.has_all_rows, geometry, rule)
         self._bands.add(rows.stop, flags, defects, band.packed_runs)

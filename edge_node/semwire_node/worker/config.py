@@ -24,6 +24,7 @@ class WorkerConfig(Settings):
     keys_dir: Path | None = None
     model: Path = Path("class-free")
     library: tuple[Path, ...] = ()
+    encoding: str | None = None
     stages: tuple[dict[str, Any], ...] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = 1

@@ -28,7 +28,7 @@ def as_integer(what: str, value: Any) -> int:
 def as_pair(what: str, value: Any) -> tuple[int, int]:
     try:
         y, x = map(operator.index, value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("bad_value", f"{what} is {value!r}; it must be two integers, (y, x)") from None
     return y, x
 

@@ -137,7 +137,7 @@ class Field(Writer):
 
     def acquire(
         self,
-        scan: Callable[["Field"], ArrayLike | object] | None,
+        scan: Callable[[Field], ArrayLike | object] | None,
         measure: Callable[..., ArrayLike],
         *,
         budget: float | int | EllipsisType | None = ...,

@@ -20,10 +20,10 @@ class Batch(NamedTuple):
     dwell_s: np.ndarray
     """All 1 for an instrument with a fixed dwell."""
 
-    def take(self, rows: np.ndarray | slice) -> "Batch":
+    def take(self, rows: np.ndarray | slice) -> Batch:
         return Batch(self.yx[rows], self.dwell_s[rows])
 
-    def join(self, other: "Batch") -> "Batch":
+    def join(self, other: Batch) -> Batch:
         return Batch(np.concatenate([self.yx, other.yx]), np.concatenate([self.dwell_s, other.dwell_s]))
 
 

@@ -16,6 +16,7 @@ from semwire.wire.messages import Phase, Phases, StartRun
 
 FORMAT = "semwire-library"
 FORMAT_VERSION = 2
+_TABLES = (".csv", ".tsv", ".txt")
 STARTER = "starter"
 """In place of a file, this stands for the shipped table of minerals."""
 
@@ -65,7 +66,7 @@ def _entry(phase: Phase, counts: np.ndarray) -> dict[str, Any]:
     }
 
 
-def pack_files(library: Paths) -> np.ndarray:
+def pack_files(library: Paths, encoding: str | None = None) -> np.ndarray:
     """The worker reads them, for it has the readers. A folder's files go under its name."""
     files: dict[str, Path | None] = {}
     for path in map(Path, [library] if isinstance(library, str | PathLike) else library):
@@ -85,7 +86,16 @@ def pack_files(library: Paths) -> np.ndarray:
                 f"the library's files take {size} bytes but a client may send {limits.LIBRARY_BYTES}; "
                 "give it to `semwire serve --library`",
             )
-        contents = {name: file and file.read_bytes() for name, file in files.items()}
+        contents = {name: file and _content(file, encoding) for name, file in files.items()}
     except OSError as error:
         raise InputError("bad_file", f"cannot read {error.filename}: {error.strerror}") from None
     return np.frombuffer(msgpack.packb(contents), np.uint8)
+
+
+def _content(file: Path, encoding: str | None) -> bytes:
+    if not encoding or file.suffix.lower() not in _TABLES:
+        return file.read_bytes()
+    try:
+        return file.read_text(encoding).encode()
+    except (UnicodeError, LookupError) as error:
+        raise InputError("bad_file", f"cannot read {file} as {encoding} text: {error}") from None

@@ -33,7 +33,7 @@ class Link:
     def silent_s(self) -> float:
         return math.inf if self._heard_at is None else time.perf_counter() - self._heard_at
 
-    def twin(self) -> "Link":
+    def twin(self) -> Link:
         return Link(self.endpoint, self._key)
 
     def send(self, frame: bytes) -> None:

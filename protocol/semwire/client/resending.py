@@ -25,7 +25,7 @@ def resend(own: Session, spool: Path) -> int:
                     # Judged afresh, a deletion by name alone could hit a later run.
                     session.write(replace(write, again=bool(write.identity) or not isinstance(write, DeleteRun)))
                     count += 1
-            except (InputError, ProtocolError):
+            except InputError, ProtocolError:
                 session.flush()
                 raise
             session.flush()
@@ -42,7 +42,7 @@ def spools_for(folder: Path, identities: Collection[str]) -> list[Path]:
     for spool in sorted(folder.glob("*.spool"), key=lambda path: path.stat().st_mtime):
         try:
             first = decode_request(next(read_spool(spool)))
-        except (SemwireError, StopIteration, FileNotFoundError):
+        except SemwireError, StopIteration, FileNotFoundError:
             continue
         if isinstance(first, Write) and first.identity in identities:
             found.append(spool)

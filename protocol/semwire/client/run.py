@@ -52,12 +52,19 @@ class Run:
         self.identity = identity
         """A handle reaches this run alone, and never a later one of the same name."""
 
-    def open_field(self, name: str, shape: tuple[int, int], origin: tuple[int, int] = (0, 0)) -> Field:
-        """Open a new field whose top left lies at `origin`, in the run's pixels."""
+    def open_field(
+        self, name: str, shape: tuple[int, int], origin: tuple[int, int] = (0, 0), *, live: bool = True
+    ) -> Field:
+        """Open a new field whose top left lies at `origin`, in the run's pixels.
+
+        One that is not `live` is mapped only when it is asked about or closed, which suits stored data.
+        """
         session = self._session
         shape = as_pair("shape", shape)
         origin = as_pair("origin", origin)
-        opening = OpenField(session.client, session.seq + 1, self.name, name, shape, origin, identity=self.identity)
+        opening = OpenField(
+            session.client, session.seq + 1, self.name, name, shape, origin, identity=self.identity, live=bool(live)
+        )
         checks.check_field(opening)
         return Field(session, self._start, opening, session.open(opening))
 
@@ -137,7 +144,7 @@ class Run:
             None if keep_lines is None else as_integer("keep_lines", keep_lines),
             identity=self.identity,
         )
-        checks.check_strip(opening)
+        checks.check_strip(self._start, opening)
         return Strip(session, self._start, name, session.open(opening), opening.width)
 
     def info(self) -> RunInfo:
@@ -162,7 +169,7 @@ class Run:
     def phases(self, timeout_s: float | None = None) -> list[PhaseSpectrum]:
         """Every phase of the run with its summed spectrum, reflecting everything sent so far."""
         reply = self._phases(timeout_s)
-        return list(map(PhaseSpectrum, reply.classes, reply.points.tolist(), reply.spectra.copy()))
+        return list(map(PhaseSpectrum, reply.classes, reply.points.tolist(), reply.spectra.copy(), strict=True))
 
     def rename(self, phase: int | Phase, name: str | None) -> None:
         """Name a phase in every field; None gives it its automatic name back."""

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from semwire.client.link import QUIET_S, Link
 from semwire.client.outbox import Outbox
@@ -44,12 +44,10 @@ _NOT_YET = ("disk_full", "journal_failed", "forbidden")
 _WORTH_KEEPING = ("too_large", "model_mismatch")
 _REMEMBERED_FIELDS = 1000
 
-M = TypeVar("M", bound=Callable[..., Any])
 
-
-def _guarded(method: M) -> M:
+def _guarded[M: Callable[..., Any]](method: M) -> M:
     @wraps(method)
-    def guarded(session: "Session", *arguments: Any) -> Any:
+    def guarded(session: Session, *arguments: Any) -> Any:
         with session.guard:
             return method(session, *arguments)
 
@@ -99,7 +97,7 @@ class Session:
         self._outbox = Outbox(link, self.welcome, spool_dir / self.client)
 
     @contextmanager
-    def aside(self) -> Iterator["Session"]:
+    def aside(self) -> Iterator[Session]:
         """Another session with the same worker, whose writes do not wait behind these and are not spooled."""
         other = Session(self.link.twin(), self.timeout_s, self.spool_dir, is_aside=True)
         try:
@@ -108,7 +106,7 @@ class Session:
             other.link.close()
 
     @contextmanager
-    def unblocked(self) -> Iterator["Session"]:
+    def unblocked(self) -> Iterator[Session]:
         """This session, flushed; or another, if a full disk holds these writes up. Deleting is the cure for that."""
         with ExitStack() as stack:
             session = self

@@ -27,7 +27,7 @@ def subscribe(
     archive: bool = True,
     key: str | PathLike[str] | None = None,
     timeout_s: float = 60.0,
-) -> "Subscription":
+) -> Subscription:
     """Iterate over the current map of each matching field, then over every change, merged if you lag.
 
     A strip comes as bands of final rows, which are never merged away.

@@ -34,7 +34,7 @@ def connect(
     key: str | PathLike[str] | None = None,
     timeout_s: float = 60.0,
     spool_dir: str | PathLike[str] = DEFAULT_FOLDER,
-) -> "Worker":
+) -> Worker:
     """Connect to a worker. `timeout_s` bounds every wait. A connection serves one thread at a time."""
     return Worker(Session(Link(endpoint, Key.read(key) if key else None), timeout_s, Path(spool_dir)))
 
@@ -60,28 +60,29 @@ class Worker:
         self,
         name: str,
         *,
-        pixel_um: float,
+        pixel_um: float | None,
         channels: EnergyAxis | Sequence[str] = (),
         beam_kv: float | None = None,
         kind: str = "counts",
         offset: tuple[int, int] | None = None,
         library: Paths | None = None,
+        encoding: str | None = None,
     ) -> Run:
         """Start a run, or join the one of that name if its settings are the same.
 
-        A run with no `channels` takes images alone.
+        A run with no `channels` takes images alone. With `pixel_um=None`, its lengths and areas are in pixels.
         `offset`, added to a point's position, gives its pixel in the image. Left out, it is estimated.
         `library` takes the place of the worker's: files or folders on this machine, or `"starter"`.
+        `encoding` is that of its tables, if they are not UTF-8.
         """
         session = self._session
+        pixel_um = None if pixel_um is None else float(pixel_um)
         beam_kv = None if beam_kv is None else float(beam_kv)
         offset = None if offset is None else as_pair("offset", offset)
-        start = StartRun(
-            session.client, session.seq + 1, name, float(pixel_um), as_channels(channels), kind, beam_kv, offset
-        )
+        start = StartRun(session.client, session.seq + 1, name, pixel_um, as_channels(channels), kind, beam_kv, offset)
         checks.check_run(start)
         if library is not None:
-            start = replace(start, library=pack_files(library))
+            start = replace(start, library=pack_files(library, encoding))
         return Run(session, start, session.open(start))
 
     def runs(self) -> tuple[RunInfo, ...]:
@@ -91,7 +92,7 @@ class Worker:
     def run(self, name: str) -> Run:
         """A run that the worker has already."""
         info = describe_run(self._session, name)
-        start = StartRun("", 0, name, info.pixel_um, info.channels, info.kind, info.beam_kv, info.offset)
+        start = StartRun("", 0, name, info.pixel_um or None, info.channels, info.kind, info.beam_kv, info.offset)
         return Run(self._session, start, info.identity)
 
     def delete_run(self, name: str) -> None:

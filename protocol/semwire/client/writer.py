@@ -1,13 +1,11 @@
 """What the handles of fields and strips share: addressing their requests, and ending their input."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from semwire.client.session import Session
 from semwire.errors import InputError, SemwireError
 from semwire.wire.messages import CloseField, DiscardField, FieldQuery, FieldWrite, StartRun
-
-Q = TypeVar("Q", bound=FieldQuery)
 
 
 class Writer:
@@ -48,7 +46,7 @@ class Writer:
             session.write(*writes)
         return session.seq
 
-    def _query(self, kind: type[Q], *values: Any) -> Q:
+    def _query[Q: FieldQuery](self, kind: type[Q], *values: Any) -> Q:
         return kind(self._session.new_ref(), self._start.run, self.name, *values, identity=self.identity)
 
     @property

@@ -22,13 +22,13 @@ class Band:
         self.state = rows.state
         self.error = rows.error
         self.stopped = rows.stopped
-        self.pixel_um = rows.pixel_um
-        self.line_um = rows.line_um
+        self.pixel_um = rows.pixel_um or None
+        self.line_um = rows.line_um or None
         self.region = Region(slice(rows.start, rows.start + len(rows.flags)), slice(0, rows.width))
         self.classes = {phase.id: phase for phase in rows.classes}
         self.flags = rows.flags.copy()
         """A `Flag` value for each row."""
-        self.defects = read_defects(rows.defects, self.classes)
+        self.defects = read_defects(rows.defects, self.classes, rows.pixel_um > 0)
         """Those that end in these rows."""
 
     @cached_property

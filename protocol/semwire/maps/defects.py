@@ -1,6 +1,7 @@
 """Objects found in a strip or a field, and the flags of a strip's rows."""
 
 import enum
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ COLUMNS = (
     "id", "label", "flags", "top", "left", "bottom", "right",
     "y_mm", "x_mm", "length_mm", "width_mm", "area_mm2", "confidence", "height_mm",
 )  # fmt: skip
-"""Of the float64 array in which defects cross the wire."""
+"""Of the float64 array in which defects cross the wire. With no scale, a pixel stands for each mm."""
 
 
 class Flag(enum.IntFlag):
@@ -50,12 +51,21 @@ class Defect:
     """That of its surest pixel."""
     height_mm: float | None
     """Of an object that stands on the ground, whose other measures are then on the ground too."""
+    area_px: float | None = None
+    """Only where the scale is not known. The measures in mm are then NaN."""
 
 
-def read_defects(table: np.ndarray, classes: Mapping[int, Phase]) -> list[Defect]:
-    return [
-        Defect(key, label, classes[label].name, Flag(flags), (top, left, bottom, right), *sizes, height or None)  # type: ignore[call-arg]
-        for (key, label, flags, top, left, bottom, right), (*sizes, height) in zip(
-            table[:, :7].astype(np.int64).tolist(), table[:, 7:].tolist(), strict=True
-        )
-    ]
+def read_defects(table: np.ndarray, classes: Mapping[int, Phase], has_scale: bool) -> list[Defect]:
+    defects = []
+    for numbers, measures in zip(table[:, :7].astype(np.int64).tolist(), table[:, 7:].tolist(), strict=True):
+        key, label, flags, top, left, bottom, right = numbers
+        *sizes, confidence, height = measures
+        y, x, length, width, area = sizes if has_scale else [math.nan] * len(sizes)
+        box = top, left, bottom, right
+        defects.append(
+            Defect(
+                key, label, classes[label].name, Flag(flags), box, y, x, length, width, area, confidence,
+                height_mm=height or None, area_px=None if has_scale else sizes[-1],
+            )
+        )  # fmt: skip
+    return defects

@@ -42,7 +42,8 @@ class Result:
     reflects: dict[str, int]
     """For each client that wrote to the field, its last write that the map reflects."""
     origin: tuple[int, int]
-    pixel_um: float
+    pixel_um: float | None
+    """None if the scale is not known."""
     offset: tuple[int, int]
     """The shift of `registration` at the field's centre."""
     estimate: Estimate | None
@@ -146,7 +147,7 @@ class Mirror:
             tiles=change.tiles,
             reflects=change.reflects,
             origin=change.origin,
-            pixel_um=change.pixel_um,
+            pixel_um=change.pixel_um or None,
             offset=change.offset,
             estimate=change.estimate,
             audits=change.audits,
@@ -155,7 +156,9 @@ class Mirror:
             _confidence=self._map.confidence[whole].copy(),
             stages=change.stages,
             regions=found.regions,
-            defects=() if found.defects is None else tuple(read_defects(found.defects, self._classes)),
+            defects=()
+            if found.defects is None
+            else tuple(read_defects(found.defects, self._classes, change.pixel_um > 0)),
             diagram=found.diagram,
             refining=change.refining,
             identity=change.identity,

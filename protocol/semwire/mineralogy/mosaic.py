@@ -154,7 +154,7 @@ class Mosaic:
         ends = np.minimum(self._boxes[:, 2:], box[2:])
         uncovered = labels.copy()
         for earlier in np.flatnonzero((ends > starts).all(axis=1)).tolist():
-            shared = uncovered[tuple(map(slice, starts[earlier] - origin, ends[earlier] - origin))]
+            shared = uncovered[tuple(map(slice, starts[earlier] - origin, ends[earlier] - origin, strict=True))]
             is_covered = shared >= 0
             if earlier in self._labelled:
                 corner = self._boxes[earlier, :2]

@@ -34,7 +34,7 @@ class Regions:
     """With `first`: the two regions at every pixel side that parts two."""
 
     @classmethod
-    def of(cls, labels: np.ndarray) -> "Regions":
+    def of(cls, labels: np.ndarray) -> Regions:
         # Work on runs of equal pixels along the rows, which are far fewer than pixels.
         begins = np.ones(labels.shape, bool)
         begins[:, 1:] = labels[:, 1:] != labels[:, :-1]

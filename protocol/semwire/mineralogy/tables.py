@@ -34,6 +34,7 @@ class Tables:
     ) -> None:
         """`points_of` gives a field's stored points; `keep` is shown each field's counted labels and its place."""
         self.classes: dict[int, Phase] = {}
+        self.pixel_um: float | None = None
         self.notes: list[str] = []
         self.health: tuple[Concern, ...] = ()
         """The concerns of all fields, each with its field's name."""
@@ -82,6 +83,10 @@ class Tables:
             raise InputError("bad_value", f"no mineral has been mapped yet, so there is nothing to report{causes}")
         self._all_keys = self._keys + [key for key in self._mosaic.pixels if self.classes[key].is_background]
         self._grains, self._row_of = self._mosaic.join()
+        self.unit = "um" if self.pixel_um else "px"
+        """It ends the names of columns of lengths. With no known scale, they are in pixels."""
+        self._area_unit = "um2" if self.pixel_um else "px"
+        self._pixel = self.pixel_um or 1.0
         if self.stages:
             self.notes.append(f"the maps were refined by the stages {', '.join(self.stages)}")
         for count, text in (
@@ -101,7 +106,7 @@ class Tables:
         unknown = modal["status"] == "unknown"
         return {
             "fields": len(self._fields),
-            "mapped_mm2": mapped * self.pixel_um**2 / 1e6,
+            **({"mapped_mm2": mapped * self.pixel_um**2 / 1e6} if self.pixel_um else {"mapped_px": mapped}),
             "background_pct": float(100 * (1 - solid / mapped)),
             "unknown_pct": float(modal["area_pct"][unknown].sum()),
             "known_density_pct": float(modal["area_pct"][~np.isnan(modal["mass_pct"])].sum()),
@@ -121,18 +126,20 @@ class Tables:
         shares = self._doubts.shares(self._all_keys, everything, self._mosaic.contacts)
         best, low, high = (each[: len(self._keys)] for each in shares)
         phases = [self.classes[key] for key in self._keys]
+        # A vendor's map says nothing of its doubt, nor of where it was measured.
+        known = np.nan if any(phase.status == "vendor" for phase in phases) else 1.0
         given = self._densities
         density = np.array([given.get(p.id) or given.get(p.name) or p.density_g_cm3 or np.nan for p in phases])
         return self._by_phase() | {
             "status": np.array([phase.status for phase in phases]),
             "area_pct": _percent(best, best.sum()),
-            "area_low_pct": _percent(low, best.sum()),
-            "area_high_pct": np.minimum(_percent(high, best.sum()), 100),
+            "area_low_pct": _percent(low * known, best.sum()),
+            "area_high_pct": np.minimum(_percent(high * known, best.sum()), 100),
             "map_pct": _percent(mapped, mapped.sum()),
             "mass_pct": _percent(best * density, np.nansum(best * density)),
             "density_g_cm3": density,
-            "measured_pct": _percent(measured, mapped),
-            "inferred_pct": _percent(mapped - measured, mapped),
+            "measured_pct": _percent(measured * known, mapped),
+            "inferred_pct": _percent((mapped - measured) * known, mapped),
         }
 
     @cached_property
@@ -142,10 +149,10 @@ class Tables:
             "grain": np.arange(len(grains.area)),
             "phase": grains.label,
             "particle": grains.particle,
-            "area_um2": grains.area * self.pixel_um**2,
-            "diameter_um": self._diameter(grains.area),
-            "y_um": (grains.y + 0.5) * self.pixel_um,
-            "x_um": (grains.x + 0.5) * self.pixel_um,
+            f"area_{self._area_unit}": grains.area * self._pixel**2,
+            f"diameter_{self.unit}": self._diameter(grains.area),
+            f"y_{self.unit}": (grains.y + 0.5) * self._pixel,
+            f"x_{self.unit}": (grains.x + 0.5) * self._pixel,
             "free_surface_pct": _percent(grains.free, grains.boundary),
             "cut_by_edge": grains.cut,
         }
@@ -159,8 +166,8 @@ class Tables:
         main = last[np.append(np.diff(particle[last]) > 0, True)]
         return {
             "particle": np.arange(len(total)),
-            "area_um2": total * self.pixel_um**2,
-            "diameter_um": self._diameter(total),
+            f"area_{self._area_unit}": total * self._pixel**2,
+            f"diameter_{self.unit}": self._diameter(total),
             "grains": np.bincount(grains.particle),
             "main_phase": label[main],
             "main_phase_pct": _percent(area[main], total),
@@ -174,7 +181,7 @@ class Tables:
         table = self._by_phase() | {"grains": np.array([len(each) for each in areas])}
         for percent in (20, 50, 80):
             passing = [each[np.searchsorted(each.cumsum(), percent / 100 * each.sum())] for each in areas]
-            table[f"p{percent}_um"] = self._diameter(np.array(passing))
+            table[f"p{percent}_{self.unit}"] = self._diameter(np.array(passing))
         return table
 
     @cached_property
@@ -184,7 +191,7 @@ class Tables:
         steps = np.arange(np.floor(2 * np.log2(diameters.min())), np.ceil(2 * np.log2(diameters.max())) + 1)
         sieves = 2 ** (steps / 2)
         sieve = np.minimum(np.searchsorted(sieves, diameters), len(sieves) - 1)
-        table = {"diameter_um": sieves}
+        table = {f"diameter_{self.unit}": sieves}
         for key in self._keys:
             passing = np.bincount(sieve, self._grains.area * (self._grains.label == key), len(sieves)).cumsum()
             table[self._heading(key)] = _percent(passing, passing[-1])
@@ -230,7 +237,7 @@ class Tables:
             "name": names[first],
             "other": keys[second],
             "other_name": names[second],
-            "length_um": sides[first, second] * self.pixel_um,
+            f"length_{self.unit}": sides[first, second] * self._pixel,
             "boundary_pct": _percent(sides[first, second], sides.sum()),
         }
 
@@ -267,7 +274,7 @@ class Tables:
         return np.bincount(label, values)[self._keys]
 
     def _diameter(self, area: np.ndarray) -> np.ndarray:
-        return 2 * np.sqrt(area / np.pi) * self.pixel_um
+        return 2 * np.sqrt(area / np.pi) * self._pixel
 
     def _heading(self, key: int) -> str:
         return f"{self.classes[key].name} [{key}]"

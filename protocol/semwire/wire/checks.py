@@ -46,7 +46,8 @@ def check_channels(channels: Channels) -> None:
 def check_run(run: StartRun) -> None:
     check_name("run", run.run)
     check_channels(run.channels)
-    _check_positive("pixel_um", run.pixel_um)
+    if run.pixel_um is not None:
+        _check_positive("pixel_um", run.pixel_um)
     if run.beam_kv is not None and not 0 < run.beam_kv <= 400:
         raise InputError("bad_value", f"beam_kv is {run.beam_kv}; it must lie between 0 and 400 kV")
     if run.offset and max(map(abs, run.offset)) > limits.OFFSET_PX:
@@ -200,7 +201,7 @@ def unpacked_mask(bits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).view(bool)
 
 
-def check_strip(strip: OpenStrip) -> None:
+def check_strip(run: StartRun, strip: OpenStrip) -> None:
     check_name("strip", strip.field)
     for what, value, low, high in (
         ("width", strip.width, 1, limits.FIELD_SIDE),
@@ -214,6 +215,8 @@ def check_strip(strip: OpenStrip) -> None:
     _check_positive("deadline_s", strip.deadline_s)
     if strip.line_um is not None:
         _check_positive("line_um", strip.line_um)
+        if run.pixel_um is None:
+            raise InputError("bad_value", f"line_um is given but run {run.run} has no pixel_um; give both or neither")
 
 
 def check_lines(strip: str, width: int, line: int, image: np.ndarray) -> None:

@@ -54,7 +54,7 @@ def encode(message: Request | Reply, sparse: str = "") -> bytes:
             arrays[name] = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
         elif name not in defaults or value != defaults[name]:
             header[name] = value
-    pieces = []
+    pieces: list[np.ndarray] = []
     for name, array in arrays.items():
         described = [name, _NAME_OF[array.dtype], array.shape]
         filled = _filled(array) if name == sparse else None

@@ -25,13 +25,13 @@ class Key:
     worker: str
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Key":
+    def read(cls, path: str | os.PathLike[str]) -> Key:
         try:
             values = json.loads(Path(path).read_bytes())
             if values.pop("format_version") != FORMAT_VERSION or {len(z85.decode(v)) for v in values.values()} != {32}:
                 raise ValueError
             return cls(**values)
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except ValueError, TypeError, KeyError, AttributeError:
             raise InputError("bad_file", f"{path} is not a key file from `semwire keys`") from None
 
     def write(self, path: Path) -> None:

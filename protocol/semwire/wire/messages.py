@@ -48,7 +48,10 @@ class Phase:
     name: str
     color: str
     status: str = "trained"
-    """Where the name is from: `trained`, `library`, `named` (by a user), `suggested`, `unknown` or `background`."""
+    """Where the name is from: `trained`, `library`, `named` (by a user), `suggested`, `unknown` or `background`.
+
+    It is `vendor` in a phase map that was read from a file.
+    """
     elements: tuple[str, ...] = ()
     suggestions: tuple[str, ...] = ()
     """The closest library entries, best first, whether or not any fits."""
@@ -176,6 +179,7 @@ class FieldInfo:
 class RunInfo:
     name: str
     pixel_um: float
+    """0 if the scale is not known."""
     channels: Channels
     kind: str
     beam_kv: float | None
@@ -218,7 +222,8 @@ def identity_of(opening: Write) -> str:
 
 @dataclass(frozen=True)
 class StartRun(Write):
-    pixel_um: float
+    pixel_um: float | None
+    """None if the scale is not known. Replies then give 0, and lengths are in pixels."""
     channels: Channels
     kind: str = "counts"
     beam_kv: float | None = None
@@ -280,6 +285,8 @@ class FieldWrite(Write):
 class OpenField(FieldWrite):
     shape: tuple[int, int]
     origin: tuple[int, int] = (0, 0)
+    live: bool = dataclasses.field(default=True, kw_only=True)
+    """If false, it is mapped only when it is asked about or closed, so the timing of its input leaves no trace."""
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,9 @@ const stateOf = ({ state, refining, stages }) => (refining ? "refining" : stages
 
 function showStrips() {
   const { shown } = strips, most = (of) => Math.max(...shown.map((strip) => of(strip.latest)));
-  $("length").textContent = `${most((rows) => rows.final * rows.line_um / 1e6).toFixed(1)} m`;
+  $("length").textContent = most((rows) => rows.line_um)
+    ? `${most((rows) => rows.final * rows.line_um / 1e6).toFixed(1)} m`
+    : `${most((rows) => rows.final).toLocaleString()} px`;
   $("lines").textContent = `line ${most((rows) => rows.final).toLocaleString()}`;
   $("defect-count").textContent = shown.reduce((sum, strip) => sum + (strip.defects.at(-1)?.id ?? 0), 0).toLocaleString();
   $("waiting").textContent = most((rows) => rows.lines - rows.final).toLocaleString();

@@ -76,7 +76,7 @@ export class Strips {
     const context = canvas.getContext("2d"), lane = Math.min(height / shown.length, width / 2);
     shown.forEach((strip, index) => {
       const { latest } = strip, across = (lane - 2 * RULER) / latest.width, top = (height - shown.length * lane) / 2 + index * lane + RULER;
-      const along = Math.max(across * latest.line_um / latest.pixel_um, width / MOST_ROWS), first = strip.end - width / along;
+      const along = Math.max(across * (latest.line_um / latest.pixel_um || 1), width / MOST_ROWS), first = strip.end - width / along;
       const place = (line) => context.setTransform(along * ratio, 0, 0, across * ratio, (line - first) * along * ratio, top * ratio);
       const visible = strip.bands.filter((band) => band.stop > first && band.start < strip.end + width / along);
       for (const band of strip.bands) if (band.stop <= first) Object.assign(band, { image: null, asked: false });
@@ -114,9 +114,10 @@ export class Strips {
       }
       context.fillStyle = "#a3aebd";
       context.fillText(`${strip.name}${latest.stopped ? ": the belt has stopped" : latest.state === "open" ? "" : ` (${latest.state})`}`, 8, -26);
-      const metres = latest.line_um / 1e6, tick = 10 ** Math.ceil(Math.log10(60 / along * metres));
-      for (let n = Math.max(0, Math.ceil(first * metres / tick)); n * tick / metres < strip.end; n++) {
-        context.fillText(`| ${+(n * tick).toFixed(6)} m`, (n * tick / metres - first) * along - 2, lane - 2 * RULER + 14);
+      const [perLine, unit] = latest.line_um ? [latest.line_um / 1e6, "m"] : [1, "px"];
+      const tick = 10 ** Math.ceil(Math.log10(60 / along * perLine));
+      for (let n = Math.max(0, Math.ceil(first * perLine / tick)); n * tick / perLine < strip.end; n++) {
+        context.fillText(`| ${+(n * tick).toFixed(6)} ${unit}`, (n * tick / perLine - first) * along - 2, lane - 2 * RULER + 14);
       }
     });
   }

@@ -129,9 +129,10 @@ export class View {
     if (canvas.matches(":focus-visible")) ring(this.#centre.y - 0.5, this.#centre.x - 0.5, 5);
     context.globalAlpha = 1;
     context.stroke();
-    const umPerPixel = fields[0].latest.pixel_um / zoom, decade = 10 ** Math.floor(Math.log10(130 * umPerPixel));
-    const um = [5, 2, 1].map((n) => n * decade).find((length) => length <= 130 * umPerPixel);
-    this.scale.firstChild.style.width = `${um / umPerPixel}px`;
-    this.scale.firstChild.textContent = um >= 1000 ? `${um / 1000} mm` : `${+um.toPrecision(1)} µm`;
+    const pixelUm = fields[0].latest.pixel_um;
+    const shown = (pixelUm || 1) / zoom, decade = 10 ** Math.floor(Math.log10(130 * shown));
+    const length = +[5, 2, 1].map((n) => n * decade).find((each) => each <= 130 * shown).toPrecision(1);
+    this.scale.firstChild.style.width = `${length / shown}px`;
+    this.scale.firstChild.textContent = !pixelUm ? `${length} px` : length >= 1000 ? `${length / 1000} mm` : `${length} µm`;
   }
 }

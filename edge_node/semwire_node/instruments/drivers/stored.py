@@ -11,7 +11,7 @@ from semwire import Site
 from semwire.errors import InputError
 from semwire.wire.messages import MAX_DWELL_S, SETTLE_S
 from semwire_node.instruments.dwelling import Dwelling
-from semwire_node.instruments.readers import read_map
+from semwire_node.instruments.readers import Given, read_map
 from semwire_node.instruments.specimen import Specimen
 from semwire_node.settings import Settings
 
@@ -70,7 +70,7 @@ class PlayedSpecimen:
 
 
 def _stored_map(settings: MapSettings, sites: list[Site], folder: Path) -> PlayedSpecimen:
-    specimen = read_map(folder / settings.file, None, settings.pixel_um)
+    specimen = read_map(folder / settings.file, Given(pixel_um=settings.pixel_um, simulate_spectra=True))
     if specimen.positions is not None:
         raise InputError("bad_file", f"{settings.file} has spectra at only some pixels; use `semwire replay`")
     played = PlayedSpecimen(specimen, settings)

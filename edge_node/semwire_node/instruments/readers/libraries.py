@@ -18,9 +18,8 @@ from semwire.wire import limits
 from semwire.wire.checks import check_channels, check_name
 from semwire.wire.messages import Channels
 from semwire_node.chemistry.formulas import composition_of_analysis, corners
-from semwire_node.instruments.readers import read
+from semwire_node.instruments.readers import SPECTRUM_SUFFIXES, read
 from semwire_node.instruments.readers.tables import read_table
-from semwire_node.instruments.readers.vendor import SPECTRUM_SUFFIXES
 from semwire_node.phases.library import Entry, Library
 from semwire_node.settings import Settings
 
@@ -51,19 +50,19 @@ class _Saved(Settings):
     phases: list[_SavedPhase]
 
 
-def read_library(paths: Sequence[Path] | None) -> Library | None:
+def read_library(paths: Sequence[Path] | None, encoding: str | None = None) -> Library | None:
     """One library from all these files and folders; the name `starter` stands for the shipped minerals."""
     if not paths:
         return None
     files = [path for path in paths if path != Path(saved.STARTER) or path.exists()]
-    return _library(files, ", ".join(path.name for path in paths), with_starter=len(files) < len(paths))
+    return _library(files, ", ".join(path.name for path in paths), len(files) < len(paths), encoding)
 
 
 def read_sent_library(packed: bytes) -> Library:
     """From what `start_run(library=...)` sends. Names are checked, for they become paths in a scratch folder."""
     try:
         contents = _SENT.validate_python(msgpack.unpackb(packed), strict=True)
-    except (ValueError, msgpack.UnpackException):
+    except ValueError, msgpack.UnpackException:
         raise InputError("bad_file", "a library must be a map from plain file names to their bytes") from None
     tops = list(dict.fromkeys(name.split("/")[0] for name in contents))
     with tempfile.TemporaryDirectory(prefix="semwire-") as scratch:
@@ -73,15 +72,15 @@ def read_sent_library(packed: bytes) -> Library:
                     Path(scratch, name).parent.mkdir(exist_ok=True)
                     Path(scratch, name).write_bytes(content)
             files = [Path(scratch, top) for top in tops if contents.get(top, b"") is not None]
-            return _library(files, ", ".join(tops), with_starter=len(files) < len(tops))
+            return _library(files, ", ".join(tops), len(files) < len(tops), None)
         except InputError as error:
             raise InputError(error.code, error.message.replace(scratch + os.sep, "")) from None
         except OSError as error:
             raise InputError("bad_file", f"the library's files cannot be unpacked: {error.strerror}") from None
 
 
-def _library(files: Sequence[Path], name: str, with_starter: bool) -> Library:
-    entries = [entry for path in files for entry in _entries(path)]
+def _library(files: Sequence[Path], name: str, with_starter: bool, encoding: str | None) -> Library:
+    entries = [entry for path in files for entry in _entries(path, encoding)]
     if not entries and (files or not with_starter):
         raise InputError("bad_file", f"{name} holds no spectra ({', '.join(SPECTRUM_SUFFIXES)}) or phases")
     if len(entries) > limits.LIBRARY_ENTRIES:
@@ -105,17 +104,17 @@ def _with_standards(entries: list[Entry]) -> list[Entry]:
     return joined
 
 
-def _entries(path: Path) -> list[Entry]:
+def _entries(path: Path, encoding: str | None) -> list[Entry]:
     if path.is_dir():
         files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SPECTRUM_SUFFIXES]
-        return [entry for file in files for entry in _entries(file)]
+        return [entry for file in files for entry in _entries(file, encoding)]
     if path.suffix.lower() in SPECTRUM_SUFFIXES:
         spectrum = read(path)
         if spectrum.shape != (1, 1):
             raise InputError("bad_file", f"{path} is a map, not a reference spectrum; map it, and save its phases")
         counts = spectrum.measure(np.zeros((1, 2), int), np.random.default_rng(0))[0].astype(float)
         return [Entry(path.stem, counts=counts, channels=spectrum.channels, beam_kv=spectrum.beam_kv)]
-    return _saved_phases(path) if path.suffix.lower() == ".json" else _formulas(path)
+    return _saved_phases(path) if path.suffix.lower() == ".json" else _formulas(path, encoding)
 
 
 def _saved_phases(path: Path) -> list[Entry]:
@@ -145,9 +144,9 @@ def _saved_phases(path: Path) -> list[Entry]:
     return entries
 
 
-def _formulas(path: Path) -> list[Entry]:
+def _formulas(path: Path, encoding: str | None) -> list[Entry]:
     table = read_table(
-        path, lambda found: "formula" in found and not found.isdisjoint(_NAME_HEADINGS), "name and formula"
+        path, encoding, lambda found: "formula" in found and not found.isdisjoint(_NAME_HEADINGS), "name and formula"
     )
     name = table.column(*_NAME_HEADINGS)
     formula = table.column("formula")

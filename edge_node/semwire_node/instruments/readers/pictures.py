@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 
 from semwire.errors import InputError
-from semwire_node.instruments.readers.cubes import wire_image
-from semwire_node.instruments.readers.windows import element_in
-from semwire_node.instruments.specimen import Specimen
+from semwire_node.instruments.readers.elements import elements_in
+from semwire_node.instruments.specimen import Specimen, wire_image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 
@@ -39,9 +38,9 @@ def camera_pictures(path: Path) -> list[Path]:
         return []
     files = picture_files(path)
     # Element maps are counts, so they are never JPEG, and no two are of one element.
-    elements = [element_in(file.stem) for file in path.iterdir() if file.suffix.lower() not in (".jpg", ".jpeg")]
-    named = [symbol for symbol in elements if symbol]
-    return [] if len(set(named)) > 1 and 2 * len(set(named)) >= len(files) else files
+    names = [file.stem for file in path.iterdir() if file.suffix.lower() not in (".jpg", ".jpeg")]
+    symbols = {named.symbol for named in elements_in(names) if named}
+    return [] if len(symbols) > 1 and 3 * len(symbols) >= len(files) else files
 
 
 @contextmanager

@@ -1,71 +1,136 @@
-"""A folder with one map of counts for each element, and usually a BSE image."""
+"""A folder with one map for each element, and usually a BSE image."""
 
 import re
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+from semwire_node.chemistry.atoms import NUMBER
+from semwire_node.instruments.readers import images, signals
+from semwire_node.instruments.readers.contents import Contents, Given, Unreadable, listed
+from semwire_node.instruments.readers.elements import Named, elements_in
+from semwire_node.instruments.readers.grids import read_grid
+from semwire_node.instruments.readers.tints import intensities
+from semwire_node.instruments.readers.values import Window, contents_of
 
-from semwire_node.instruments.readers import images, vendor
-from semwire_node.instruments.readers.cubes import Cube, cube_specimen
-from semwire_node.instruments.readers.tables import read_grid
-from semwire_node.instruments.specimen import Specimen
-
-# Those that a name may stand for, in the order in which they become channels. Symbols that are also words, such as
-# In and I, are left out.
-_COMMON = "C O F Na Mg Al Si P S Cl K Ca Ti Cr Mn Fe Ni Cu Zn"
-_RARE = "V Co As Se Sr Y Zr Nb Mo Pd Ag Cd Sn Sb Te Ba La Ce Pr Nd Sm Gd Ta W Pt Au Hg Pb Bi Th U"
-SYMBOLS = f"{_COMMON} {_RARE}".split()
-_BY_LOWER = {symbol.casefold(): symbol for symbol in SYMBOLS}
-_LINE = r"(?:[ _-]*(?:[klm](?:[abαβ]\d?(?:[_,]\d)?| series)?|counts|cts))*"
-_IMAGE = re.compile(r"(?i)(?<![a-z])(bse|bei|compo|electron|image|img)(?![a-z])|(?<![A-Za-z])(?-i:SEI?)(?![A-Za-z])")
-
-
-def element_in(name: str) -> str | None:
-    """The element that ends a name such as `Si`, `fe_ka` or `block 7 Ca Kα1`."""
-    for match in re.finditer(rf"(?<![a-z])(?=([a-z]{{1,2}}){_LINE}$)", name.strip().casefold()):
-        for symbol in (match[1], match[1][0] if match[1][1:] in ("k", "l") else ""):
-            if symbol in _BY_LOWER:
-                return _BY_LOWER[symbol]
-    return None
-
-
-def read_element_maps(folder: Path) -> Specimen:
-    maps: dict[str, tuple[Path, Specimen]] = {}
-    pictures: list[Specimen] = []
-    for file in sorted(folder.iterdir()):
-        suffix = file.suffix.lower()
-        if suffix in (".img", ".map"):
-            name = vendor.title(vendor.read_signals(file)[0])
-            found = vendor.read_vendor(file)
-        elif suffix in (*images.SUFFIXES, ".csv", ".txt", ".tsv") and (
-            _IMAGE.search(file.stem) or element_in(file.stem)
-        ):
-            name = file.stem
-            found = (
-                images.read_image(file) if suffix in images.SUFFIXES else Specimen(name, read_grid(file), pixel_um=0.0)
-            )
-        else:
-            continue
-        symbol = element_in(name)
-        if suffix == ".img" or (_IMAGE.search(name) and symbol in (None, "Se")):
-            pictures.insert(0 if re.search("(?i)bse|bei|compo", name) else len(pictures), found)
-        elif symbol in maps:
-            raise ValueError(f"{maps[symbol][0].name} and {file.name} are both maps of {symbol}; keep one")
-        elif symbol:
-            if found.image.ndim == 3 or found.image.min() < 0 or (found.image % 1).any():
-                raise ValueError(f"{file.name} holds colours or scaled values; export the element maps as raw counts")
-            maps[symbol] = file, found
-    if len(maps) < 2:
-        raise ValueError(
-            f"it has no fields.xml, and {len(maps)} element maps; name two or more like Si.tif or Fe_Ka.csv"
-        )
-    if len(shapes := {found.shape for _, found in maps.values()}) > 1:
-        raise ValueError(f"its element maps differ in size: {', '.join(map(str, shapes))}")
-    channels = tuple(sorted(maps, key=SYMBOLS.index))
-    cube = Cube(np.stack([maps[symbol][1].image for symbol in channels], axis=2), shapes.pop())
-    sources = [*pictures[:1], *(found for _, found in maps.values())]
-    pixel_um = next((each.pixel_um * each.shape[1] / cube.shape[1] for each in sources if each.pixel_um), None)
-    beam_kv = next((each.beam_kv for each in sources if each.beam_kv), None)
-    return cube_specimen(
-        folder.resolve().name, cube, channels, pictures[0].image if pictures else None, pixel_um, beam_kv, []
+_GRIDS = (".csv", ".txt", ".tsv", ".dat", ".xlsx")
+_JEOL = (".img", ".map")
+_LOSSY = (".jpg", ".jpeg")
+# The best kind of image first. CP and SL are a JEOL microprobe's names.
+_IMAGES = [
+    re.compile(rf"(?<![A-Za-z])(?:{words})(?![A-Za-z])")
+    for words in (
+        r"(?i:bse|bei|bed|bsd|asb|compo?|backscatter\w*)|CP",
+        r"(?i:electron|image|img|gr[ae]y|video)",
+        r"SEI?|SL|(?i:sei|sed)",
     )
+]
+_NO_IMAGE = re.compile(r"(?i)(?<![a-z])(topo\w*|layered|overlay|mix|cl)(?![a-z])")
+
+
+class _Map(NamedTuple):
+    file: Path
+    named: Named
+    found: Contents
+
+
+def read_element_maps(folder: Path, given: Given) -> Contents:
+    files = [file for file in sorted(folder.iterdir()) if not file.name.startswith((".", "~$"))]
+    readable = [file for file in files if file.is_file() and file.suffix.lower() in (*images.SUFFIXES, *_GRIDS, *_JEOL)]
+    titles = [signals.title_of(file) if file.suffix.lower() == ".map" else file.stem for file in readable]
+    elements = dict(zip(readable, elements_in(titles), strict=True))
+    maps = _element_maps({file: named for file, named in elements.items() if named}, given)
+    if len(maps) < 2:
+        others = [file.name for file in files if file not in [each.file for each in maps]]
+        raise Unreadable(
+            f"it has no fields.xml, and {len(maps)} element maps; name two or more like Si.tif or Fe_Ka.csv"
+            + f"; no maps of an element are {listed(others)}" * bool(others)
+        )
+    contents = _stacked(maps)
+    used = [each.file for each in maps]
+    unnamed = [file for file in readable if not elements[file] or file.suffix.lower() == ".img"]
+    for file in [] if given.image else _likely_images(unnamed):
+        if picture := _read_plane(file, given, is_image=True):
+            contents.take_image(picture, file.name)
+        if contents.image is not None:
+            used.append(file)
+            break
+    contents.leave_out("files", [file.name for file in files if file not in used])
+    return contents
+
+
+def _element_maps(elements: dict[Path, Named], given: Given) -> list[_Map]:
+    """One for each element: by its K line if there is a choice, and then by the plainest name."""
+    maps: dict[str, _Map] = {}
+    ranks = {
+        file: (named.shell in ("l", "m"), bool(named.doubt), named.other_words, len(file.stem))
+        for file, named in elements.items()
+    }
+    for file in sorted(ranks, key=lambda file: ranks[file]):
+        named = elements[file]
+        rival = maps.get(named.symbol)
+        if file.suffix.lower() in (*_LOSSY, ".img") or (rival and ranks[rival.file] < ranks[file]):
+            continue
+        if found := _read_plane(file, given, is_image=False):
+            if rival:
+                raise Unreadable(f"{rival.file.name} and {file.name} are both maps of {named.symbol}; keep one")
+            maps[named.symbol] = _Map(file, named, found)
+    return _of_one_size(sorted(maps.values(), key=lambda each: NUMBER[each.named.symbol]))
+
+
+def _of_one_size(maps: list[_Map]) -> list[_Map]:
+    """A picture of another size, with other words in its name, only happens to have a symbol among them."""
+    shapes = {each.file: each.found.image.shape[:2] for each in maps if each.found.image is not None}
+    if not shapes:
+        return []
+    usual = Counter(shapes.values()).most_common(1)[0][0]
+    plainest = min(each.named.other_words for each in maps)
+    for each in maps:
+        shape = shapes[each.file]
+        if shape != usual and (each.named.other_words == plainest or each.file.suffix.lower() in _GRIDS):
+            raise Unreadable(f"{each.file.name} is {shape[0]} x {shape[1]}, but other maps are {usual[0]} x {usual[1]}")
+    return [each for each in maps if shapes[each.file] == usual]
+
+
+def _stacked(maps: list[_Map]) -> Contents:
+    planes = [each.found.image for each in maps if each.found.image is not None]
+    # One element may be absent from the last rows, but a strip is drawn on all maps alike.
+    top = max(map(images.strip_top, planes))
+    windows = []
+    notes: dict[str, list[str]] = {}
+    for (file, named, found), plane in zip(maps, planes, strict=True):
+        images.cut_strip(found, top)
+        values, doubt = intensities(plane[:top], file.name)
+        windows.append(Window(named.symbol, values, named.doubt or doubt))
+        for note in found.notes:
+            notes.setdefault(note, []).append(file.name)
+    contents = contents_of(windows)
+    contents.notes += [f"{listed(names)}: {note}" for note, names in notes.items()]
+    contents.pixel_um = next((each.found.pixel_um for each in maps if each.found.pixel_um), None)
+    contents.beam_kv = next((each.found.beam_kv for each in maps if each.found.beam_kv), None)
+    return contents
+
+
+def _likely_images(files: list[Path]) -> list[Path]:
+    """The best first. A picture goes before a text of the same name, which may be only its description."""
+    ranks = {}
+    for file in files:
+        kind = next((rank for rank, words in enumerate(_IMAGES) if words.search(file.stem)), None)
+        if file.suffix.lower() == ".img":
+            ranks[file] = kind or 0, False
+        elif kind is not None and not _NO_IMAGE.search(file.stem):
+            ranks[file] = kind, file.suffix.lower() in _GRIDS
+    return sorted(ranks, key=lambda file: ranks[file])
+
+
+def _read_plane(file: Path, given: Given, is_image: bool) -> Contents | None:
+    if file.suffix.lower() in _GRIDS:
+        return read_grid(file, given.encoding)
+    if file.suffix.lower() in _JEOL:
+        return signals.read_signals(file, Given())
+    try:
+        return images.read_image(file, given) if is_image else images.read_tagged(file, as_values=True)
+    except (OSError, ValueError) as error:
+        if isinstance(error, PermissionError):
+            raise
+        raise Unreadable(f"{file.name} is damaged or cut short ({error})") from None

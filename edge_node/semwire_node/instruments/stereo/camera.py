@@ -36,7 +36,7 @@ class Shot:
     ground: Ground
 
     @classmethod
-    def of(cls, pair: Pair, disparities: int = 128) -> "Shot":
+    def of(cls, pair: Pair, disparities: int = 128) -> Shot:
         matches = match(grey(pair.left), grey(pair.right), min(disparities, MOST_DISPARITIES))
         y, x = np.nonzero(matches.confident)
         plane = fit_plane(y, x, matches.disparities[0, y, x], pair.left.shape)

@@ -38,7 +38,7 @@ class HeightModel(FixedClasses):
     def check_tile(self, image: np.ndarray) -> None:
         """Any image will do."""
 
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "HeightSegmenter":
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> HeightSegmenter:
         return HeightSegmenter(inputs, patches, self._channels, self._graph)
 
 

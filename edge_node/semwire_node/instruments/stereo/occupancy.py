@@ -49,7 +49,7 @@ class Occupancy:
     places: np.ndarray
 
     @classmethod
-    def of(cls, ground: Ground, disparities: np.ndarray, weights: np.ndarray, most_height_m: float) -> "Occupancy":
+    def of(cls, ground: Ground, disparities: np.ndarray, weights: np.ndarray, most_height_m: float) -> Occupancy:
         _, height, width = disparities.shape
         # Nothing is seen under the ground, though a reflection may seem to be; the other candidates get its weight.
         a, b, c = ground.plane

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from semwire.errors import InputError
-from semwire_node.instruments.readers.cubes import wire_image
 from semwire_node.instruments.readers.pictures import child, picture_files, read_picture
+from semwire_node.instruments.specimen import wire_image
 from semwire_node.instruments.stereo.ground import Calibration
 from semwire_node.settings import read_toml
 
