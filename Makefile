@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime, scikit-image and h5py have no builds for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 TRACER := $(if $(filter Linux,$(shell uname)),strace:strace)
 
@@ -53,6 +54,6 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e ".[cpu]"
 	touch $@
 
-.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[cpu,train,dev]"
+.venv/dev.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[cpu,train,dev]"
 	touch $@ .venv/node.stamp

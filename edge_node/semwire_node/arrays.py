@@ -3,14 +3,12 @@
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 _GOLDEN = 0.6180339887
 # Input is checked to be finite. Nothing here lets sums be reordered.
 _FINITE = {"nnan", "ninf", "nsz"}
@@ -37,7 +35,7 @@ def _warn_of_no_cache() -> None:
     )
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile with Numba. The GIL is released, so the socket thread keeps answering."""
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FINITE)(function)
     try:
@@ -47,7 +45,7 @@ def kernel(function: F) -> F:
     return compiled
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """A piece of a kernel; a real call would count references to each array it is given."""
     return numba.njit(inline="always", error_model="numpy")(function)
 
@@ -78,7 +76,7 @@ def evenly(items: np.ndarray, most: int) -> np.ndarray:
     return items if len(items) <= most else items[np.unique(golden_order(len(items), most))]
 
 
-def complete(work: Generator[int, None, T]) -> T:
+def complete[T](work: Generator[int, None, T]) -> T:
     """Run a resumable computation to its end and return its value."""
     while True:
         try:

@@ -21,14 +21,14 @@ class ChannelMap(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "ChannelMap":
+    def of(cls, matrix: sparse.csr_array) -> ChannelMap:
         return cls(
             matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data.astype(np.float32),
             matrix.shape[1],
         )  # fmt: skip
 
     @classmethod
-    def identity(cls, size: int) -> "ChannelMap":
+    def identity(cls, size: int) -> ChannelMap:
         return cls.of(sparse.eye_array(size, format="csr"))
 
     def apply(self, data: np.ndarray) -> np.ndarray:

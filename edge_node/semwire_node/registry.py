@@ -3,14 +3,11 @@
 import pkgutil
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Generic, TypeVar
 
 from semwire.errors import InputError
 
-T = TypeVar("T")
 
-
-class Registry(Generic[T]):
+class Registry[T]:
     """A registry finds a class or a function by a short name."""
 
     def __init__(self, what: str, addresses: Mapping[str, str]) -> None:

@@ -50,7 +50,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(path: Path) -> Checkpoint:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError:
         saved = None
     if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
         raise InputError("bad_file", f"{path} is not a version {FORMAT_VERSION} checkpoint of `semwire-export train`")

@@ -109,7 +109,7 @@ class Config(Settings):
     defects: DefectRule = DefectRule()
 
     @model_validator(mode="after")
-    def _check(self) -> "Config":
+    def _check(self) -> Config:
         if not (self.maps or self.simulated or self.images or self.timber or self.grains):
             raise ValueError("there is nothing to train on; add [[maps]], [[images]], [simulated] or [timber]")
         if self.model.type in ("gat", "class-free", "gain") and (self.images or self.timber):

@@ -63,7 +63,7 @@ class Instrument(NamedTuple):
     continuum_levels: np.ndarray
 
     @classmethod
-    def of(cls, logs: np.ndarray) -> "Instrument":
+    def of(cls, logs: np.ndarray) -> Instrument:
         return cls(*np.exp(logs).reshape(2, -1))
 
     def expect(self, signals: Signals) -> np.ndarray:

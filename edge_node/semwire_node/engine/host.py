@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from semwire.wire.messages import FieldWrite
 from semwire_node.engine.jobs import Job, Runner
-
-W = TypeVar("W", bound=FieldWrite)
 
 
 class Address(NamedTuple):
@@ -25,7 +23,7 @@ class Store(Protocol):
     def frames(self, address: Address, after: int, most_bytes: int, only: str | None = None) -> list[tuple[int, bytes]]:
         """The next of those writes after this row, as their rows and compressed frames."""
 
-    def spanning(self, address: Address, kind: type[W], positions: range) -> list[W]:
+    def spanning[W: FieldWrite](self, address: Address, kind: type[W], positions: range) -> list[W]:
         """Of writes that are kept by position: those that cover any of these, in order."""
 
     def part(self, address: Address, name: str) -> bytes | None:
@@ -44,7 +42,7 @@ class NoStore:
     def frames(self, address: Address, after: int, most_bytes: int, only: str | None = None) -> list[tuple[int, bytes]]:
         return []
 
-    def spanning(self, address: Address, kind: type[W], positions: range) -> list[W]:
+    def spanning[W: FieldWrite](self, address: Address, kind: type[W], positions: range) -> list[W]:
         return []
 
     def part(self, address: Address, name: str) -> bytes | None:

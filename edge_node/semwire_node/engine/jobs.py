@@ -1,12 +1,10 @@
 """Work that shares no state with the engine, so that the worker can run it on another thread."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-class Job(Generic[T]):
+class Job[T]:
     def __init__(self, compute: Callable[[], T]) -> None:
         self.done = False
         self._compute: Callable[[], T] | None = compute

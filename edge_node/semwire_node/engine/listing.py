@@ -1,7 +1,6 @@
 """Lists of runs and of targets, in pages that fit a reply."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from semwire.errors import InputError
 from semwire.wire.messages import EnergyAxis, FieldInfo, ListRuns, RunInfo, Runs
@@ -9,8 +8,6 @@ from semwire_node.engine.member import Member
 from semwire_node.engine.run import HostedRun
 from semwire_node.engine.target import Describe
 
-Entry = TypeVar("Entry", RunInfo, FieldInfo)
-Listed = TypeVar("Listed", HostedRun, Member)
 # A quarter of what a reply's header may take; and more than an entry takes besides its names.
 _PAGE_BYTES = 1 << 20
 _ENTRY_BYTES = 300
@@ -28,14 +25,14 @@ def list_members(run: HostedRun, query: ListRuns) -> Runs:
     return Runs(query.ref, (run.info(page),), more=more)
 
 
-def _after(listed: Iterable[Listed], identity: str) -> Iterator[Listed]:
+def _after[Listed: (HostedRun, Member)](listed: Iterable[Listed], identity: str) -> Iterator[Listed]:
     rest = iter(listed)
     if identity and not any(each.identity == identity for each in rest):
         raise InputError("list_changed", "the last entry of the page before has been deleted; start the list again")
     return rest
 
 
-def _page(entries: Iterator[Entry], limit: int | None) -> tuple[tuple[Entry, ...], bool]:
+def _page[Entry: (RunInfo, FieldInfo)](entries: Iterator[Entry], limit: int | None) -> tuple[tuple[Entry, ...], bool]:
     """The first entries, and whether there are more."""
     if limit is None:
         return tuple(entries), False

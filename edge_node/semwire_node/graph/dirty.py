@@ -15,14 +15,14 @@ class DirtySet(NamedTuple):
     size: np.ndarray
 
     @classmethod
-    def empty(cls, capacity: int) -> "DirtySet":
+    def empty(cls, capacity: int) -> DirtySet:
         return cls(np.zeros(capacity, np.bool_), np.zeros(capacity + 1, np.int32), np.zeros(1, np.int64))
 
     @property
     def members(self) -> np.ndarray:
         return self.order[: self.size[0]]
 
-    def with_room(self, capacity: int) -> "DirtySet":
+    def with_room(self, capacity: int) -> DirtySet:
         if capacity <= len(self.flags):
             return self
         flags = grown(self.flags, capacity)

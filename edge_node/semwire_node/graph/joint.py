@@ -40,7 +40,7 @@ class GraphSettings:
             raise ValueError(f"graph_stride is {self.graph_stride}; it must lie from 1 to 64")
 
     @property
-    def in_cells(self) -> "GraphSettings":
+    def in_cells(self) -> GraphSettings:
         """The same graph, with a cell as its unit of length."""
         return GraphSettings(self.lift, self.k, self.reach_px and self.reach_px / self.graph_stride)
 

@@ -31,7 +31,7 @@ class Nearest(NamedTuple):
     width: int
 
     @classmethod
-    def empty(cls, shape: tuple[int, int], k: int, reach2: int) -> "Nearest":
+    def empty(cls, shape: tuple[int, int], k: int, reach2: int) -> Nearest:
         pixels = shape[0] * shape[1]
         cells = -(-shape[0] // CELL) * -(-shape[1] // CELL)
         return cls(

@@ -51,7 +51,7 @@ class Attention:
         k = self.graph.settings.k
         floats = [9 * states.pixel_values.shape[1] + k * states.point_values.shape[1] for states in self._states]
         self._slices = [min(max(_SCRATCH_FLOATS // each, 64), 1024) for each in floats]
-        self._scratch = np.empty(max(map(operator.mul, floats, self._slices)), np.float32)
+        self._scratch = np.empty(max(map(operator.mul, floats, self._slices, strict=True)), np.float32)
 
     def update(self, batch: Batch) -> Work:
         graph = self.graph

@@ -57,7 +57,7 @@ class GreyImage(NamedTuple):
     bins: np.ndarray
 
     @classmethod
-    def empty(cls, scanned: np.ndarray) -> "GreyImage":
+    def empty(cls, scanned: np.ndarray) -> GreyImage:
         grey, smooth = np.zeros((2, *scanned.shape), np.float32)
         return cls(scanned, grey, smooth, np.zeros((*scanned.shape, 2), np.uint8))
 

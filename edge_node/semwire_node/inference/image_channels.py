@@ -20,7 +20,7 @@ class ChannelMix(NamedTuple):
     """The channels that may show something else."""
 
     @classmethod
-    def only(cls, channel: int, channels: int) -> "ChannelMix":
+    def only(cls, channel: int, channels: int) -> ChannelMix:
         return cls(tuple(np.eye(channels)[channel].tolist()))
 
     def grey(self, image: np.ndarray) -> np.ndarray:

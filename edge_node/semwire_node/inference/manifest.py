@@ -77,7 +77,7 @@ class TrainedNetwork(Settings):
     """Per image channel: the network sees `(pixel - offset) * scale`, with pixels from 0 to 1."""
 
     @model_validator(mode="after")
-    def _check(self) -> "TrainedNetwork":
+    def _check(self) -> TrainedNetwork:
         check_channels(self.channels)
         if bool(self.unet) != (self.type == "unet") or bool(self.layers) != bool(self.channels):
             raise ValueError("a U-Net needs the type unet, and layers need channels")
@@ -130,7 +130,7 @@ class Manifest(Settings):
     """The SHA-256 of each block; block `name` is the file `name.onnx`."""
 
     @model_validator(mode="after")
-    def _check(self) -> "Manifest":
+    def _check(self) -> Manifest:
         network = self.network
         stride = self.graph.graph_stride
         if not isinstance(network, TrainedNetwork):

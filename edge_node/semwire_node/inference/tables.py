@@ -26,11 +26,11 @@ class States(NamedTuple):
     scores: np.ndarray
 
     @classmethod
-    def empty(cls, pixels: int, pixel_width: int, point_width: int, scores: int) -> "States":
+    def empty(cls, pixels: int, pixel_width: int, point_width: int, scores: int) -> States:
         shapes = (pixels, pixel_width), (1, point_width), (pixels + 1 + pixels // 8, scores)
         return cls(*(np.zeros(shape, np.float32) for shape in shapes))
 
-    def with_room(self, points: int) -> "States":
+    def with_room(self, points: int) -> States:
         if points <= len(self.point_values):
             return self
         point_values = grown(self.point_values, points)

@@ -80,7 +80,7 @@ class TrainedModel(FixedClasses):
                 "0 to 1; divide by the detector's full scale, or send uint8 or uint16",
             )
 
-    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> "GatSegmenter | WindowedSegmenter":
+    def segmenter(self, inputs: FieldInputs, patches: list[Patch]) -> GatSegmenter | WindowedSegmenter:
         return (WindowedSegmenter if self._is_coarse else GatSegmenter)(self.bundle, self.channels, inputs, patches)
 
 

@@ -54,7 +54,7 @@ class WindowedNetwork:
     @classmethod
     def of(
         cls, bundle: Bundle, image: np.ndarray, points: tuple[FieldInputs, ChannelMap] | None = None
-    ) -> "WindowedNetwork":
+    ) -> WindowedNetwork:
         """A whole (h, w) or (h, w, channels) image at once, with these points."""
         height, width = shape = image.shape[0], image.shape[1]
         network = cls(bundle, shape, _WHOLE_TILE_PX)

@@ -28,7 +28,7 @@ class Visits(NamedTuple):
     beam: np.ndarray
     dwells_s: np.ndarray
 
-    def join(self, other: "Visits") -> "Visits":
+    def join(self, other: Visits) -> Visits:
         return Visits(np.concatenate([self.beam, other.beam]), np.concatenate([self.dwells_s, other.dwells_s]))
 
 

@@ -28,7 +28,7 @@ class Agreement(NamedTuple):
     """For each of the image's 256 greys, its place among `_LEVELS`. Common greys are told apart more finely."""
 
     @classmethod
-    def of(cls, grey: np.ndarray, yx: np.ndarray, labels: np.ndarray) -> "Agreement":
+    def of(cls, grey: np.ndarray, yx: np.ndarray, labels: np.ndarray) -> Agreement:
         away, around = KDTree(yx, balanced_tree=False).query(yx, list(range(2, _NEIGHBOURS + 2)))
         shares = np.bincount(labels) / len(labels)
         priors = np.zeros((len(labels), len(shares)))

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
     shape: tuple[int, int]
     last_time: int
 
-    def thinned(self, most: int) -> "Sample":
+    def thinned(self, most: int) -> Sample:
         rows = evenly(np.arange(len(self.yx)), most)
         return Sample(self.yx[rows], self.times[rows], self.traits[rows], self.labels[rows], *self[4:])
 

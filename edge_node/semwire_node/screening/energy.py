@@ -38,7 +38,7 @@ class EnergyTrack(NamedTuple):
     """The largest error at a peak."""
 
     @classmethod
-    def steady(cls, scale: Scale | None = None, peaks: Peaks | None = None) -> "EnergyTrack":
+    def steady(cls, scale: Scale | None = None, peaks: Peaks | None = None) -> EnergyTrack:
         scales = np.array([scale] if scale and any(scale) else []).reshape(-1, 2)
         return cls(np.zeros(len(scales)), scales, peaks or Peaks.none())
 

@@ -33,10 +33,10 @@ class Peaks(NamedTuple):
     sd_kev: np.ndarray
 
     @classmethod
-    def none(cls) -> "Peaks":
+    def none(cls) -> Peaks:
         return cls(np.zeros(0), np.zeros(0))
 
-    def joined(self, others: "Peaks") -> "Peaks":
+    def joined(self, others: Peaks) -> Peaks:
         """With those of the others that are new."""
         is_new = (np.abs(others.kev[:, None] - self.kev) > _SAME_PEAK_KEV).all(axis=1)
         return Peaks(np.append(self.kev, others.kev[is_new]), np.append(self.sd_kev, others.sd_kev[is_new]))

@@ -26,7 +26,7 @@ class Arrival(NamedTuple):
     """Of a write."""
 
     @classmethod
-    def of(cls, peer: bytes, request: Request, frame: bytes, at_s: float = 0.0) -> "Arrival":
+    def of(cls, peer: bytes, request: Request, frame: bytes, at_s: float = 0.0) -> Arrival:
         # Sparse counts take more room than their frame.
         size_bytes = max(len(frame), request.data.nbytes if isinstance(request, AddPoints) else 0)
         return cls(peer, request, size_bytes, at_s, LogEntry(request, frame) if isinstance(request, Write) else None)

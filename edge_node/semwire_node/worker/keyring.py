@@ -37,7 +37,7 @@ class Keyring:
             try:
                 saved = json.loads(file.read_bytes())
                 clients[saved["public"]] = Client(saved["name"], saved["public"], saved["read_only"] is not False)
-            except (OSError, ValueError, KeyError, TypeError):
+            except OSError, ValueError, KeyError, TypeError:
                 continue
         return clients
 

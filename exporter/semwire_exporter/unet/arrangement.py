@@ -28,7 +28,7 @@ class CellGraph:
     """Which cells have a trusted point within reach. Elsewhere the graph's output counts as 0."""
 
     @classmethod
-    def of(cls, inputs: FieldInputs, cells: Cells, settings: GraphSettings) -> "CellGraph":
+    def of(cls, inputs: FieldInputs, cells: Cells, settings: GraphSettings) -> CellGraph:
         batch = cells.pool(inputs.take_batch())
         graph = JointGraph(cells.shape, settings.in_cells)
         graph.scan((slice(0, cells.shape[0]), slice(0, cells.shape[1])))

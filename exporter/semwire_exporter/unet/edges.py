@@ -32,7 +32,7 @@ class EdgeTask(PatchTask):
         per_edge = 0.5 / max(edges.sum(), 1)
         pulls = [np.where(edges, per_edge, known * -0.5 / max((known & ~edges).sum(), 1))]
         if schedule.topology_weight and self._step >= schedule.steps / 5:
-            critical = np.stack(list(map(critical_pixels, odds.detach().cpu().numpy(), truths)))
+            critical = np.stack(list(map(critical_pixels, odds.detach().cpu().numpy(), truths, strict=True)))
             pulls.append(schedule.topology_weight * per_edge * critical)
         pull = torch.as_tensor(np.stack(pulls), dtype=odds.dtype, device=odds.device)
         return len(answers) * (softplus(-pull.sign() * odds) * pull.abs()).sum()

@@ -101,7 +101,7 @@ class PatchTask(Task):
                 raise InputError("bad_value", "the checkpoint to start from has another kind of U-Net") from None
             network.frozen = network.place == "before"
             network.unet.requires_grad_(not network.frozen)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     def draw(self, step: int, rng: np.random.Generator) -> Patches:
         side = -(-self._config.training.crop_px // self._multiple) * self._multiple

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from semwire.wire.messages import FieldWrite
-from semwire_node.engine.host import Address, W
+from semwire_node.engine.host import Address
 from semwire_node.engine.unsaved import EngineState
 from semwire_node.routes import ROUTES, Retention
 from semwire_node.worker.journal.database import connect, is_damage, read, transaction, unreadable, write_failure
@@ -115,7 +115,7 @@ class Journal:
     def frames(self, address: Address, after: int, most_bytes: int, only: str | None = None) -> list[tuple[int, bytes]]:
         return self.log.frames(address, after, most_bytes, only)
 
-    def spanning(self, address: Address, kind: type[W], positions: range) -> list[W]:
+    def spanning[W: FieldWrite](self, address: Address, kind: type[W], positions: range) -> list[W]:
         return self.log.spanning(address, kind, positions)
 
     def part(self, address: Address, name: str) -> bytes | None:

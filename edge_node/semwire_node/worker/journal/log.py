@@ -9,7 +9,7 @@ from typing import cast
 from semwire.wire import limits
 from semwire.wire.codec import Malformed, decode_request
 from semwire.wire.messages import FieldWrite, Write
-from semwire_node.engine.host import Address, W
+from semwire_node.engine.host import Address
 from semwire_node.packing import compress
 from semwire_node.routes import ROUTES, Retention
 from semwire_node.worker.journal.database import read, unreadable
@@ -137,7 +137,7 @@ class WriteLog:
 
         return pages(0, self.applied)
 
-    def spanning(self, address: Address, kind: type[W], positions: range) -> list[W]:
+    def spanning[W: FieldWrite](self, address: Address, kind: type[W], positions: range) -> list[W]:
         # No write spans more than WRITE_LINES, which lets the index bound the search at both ends.
         query = (
             "SELECT id FROM spans WHERE run = ? AND field = ? AND type = ? AND stop > ? AND stop < ? AND start < ? "
