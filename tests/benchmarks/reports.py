@@ -5,18 +5,21 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 
 import semwire
 from semwire.mineralogy import Tables
 from semwire_node.arrays import slices
 from semwire_node.assembly import build_engine
 from semwire_node.cli.streaming import Sampling, stream
-from semwire_node.evaluation.trials import class_names
+from semwire_node.evaluation.trials import OURS, class_names, score
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.photons import EdsSettings
@@ -53,7 +56,9 @@ def files(report, data):
                 signal["axes"][-1]["scale"] / per_kev,
                 signal["shape"][-1],
             ]
-            same = np.allclose(list(vars(specimen.channels).values()), theirs) and specimen.beam_kv == signal["beam_kv"]
+            same = np.allclose(list(vars(specimen.channels).values()), theirs)
+            # The library that gave the expected values finds no beam energy in a Phenom map.
+            same = same and signal["beam_kv"] in (None, specimen.beam_kv)
         else:
             signal, cut = entry["signals"][0], any("strip" in note for note in specimen.notes)
             same = specimen.shape[1] == signal["shape"][1] and (cut or specimen.image.sum() == signal["sum"])
@@ -114,32 +119,67 @@ def large_report(report, data):
     report.target("its peak memory", int(printed.split()[-1]) * 1024 / 1e6, "<", 2000, " MB")
 
 
-def replay_cost(report, data):
-    """The real files are all small, so this is a simulated 512 x 512 x 2048 map saved as Oxford's software would."""
+def write_large_cube(path):
+    """The real files are all small, so this is a simulated 512 x 512 x 2048 map of 2 GB, as `.h5oina` or Ripple."""
     rock = simulate(41, (512, 512), eds=EdsSettings(semwire.EnergyAxis(0, 0.01, 2048), 20.0, 300))
-    header = {
-        "X Cells": 512,
-        "Y Cells": 512,
-        "X Step": 3.0,
-        "Beam Voltage": 20,
-        "Channel Width": 10,
-        "Start Channel": 0,
-    }
+    rng = np.random.default_rng(0)
+    bands = (rock.measure(yx, rng).astype("<i4") for yx in slices(np.argwhere(np.ones(rock.shape)), 4096))
+    if path.suffix == ".rpl":
+        keys = {"width": 512, "height": 512, "depth": 2048, "offset": 0, "data-length": 4, "data-type": "signed"}
+        keys |= {"byte-order": "little-endian", "record-by": "vector", "ev-per-chan": 10, "beam-energy": 20}
+        path.write_text("key\tvalue\n" + "".join(f"{key}\t{value}\n" for key, value in keys.items()))
+        with path.with_suffix(".raw").open("wb") as file:
+            file.writelines(band.tobytes() for band in bands)
+        return
+    header = {"X Cells": 512, "Y Cells": 512, "X Step": 3.0, "Beam Voltage": 20, "Channel Width": 10}
+    with h5py.File(path, "w") as file:
+        for key, value in header.items():
+            file[f"1/EDS/Header/{key}"] = file[f"1/Electron Image/Header/{key}"] = [[value]]
+        file["1/Electron Image/Data/BSE/image"] = rock.image.reshape(-1, 1)
+        cube = file.create_dataset("1/EDS/Data/Spectrum", (512**2, 2048), "<i4", chunks=(128, 2048), compression="lzf")
+        for index, band in enumerate(bands):
+            cube[index * 4096 : (index + 1) * 4096] = band
+
+
+def replay_watched(path, out):
+    """The command's peak memory in MB, with its worker's."""
+    process = psutil.Popen([Path(sys.executable).with_name("semwire"), "replay", path, "--out", out])
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.05)
+    assert process.returncode == 0
+    return peak / 1e6
+
+
+def large_cubes(report, data):
+    for name in ("large.h5oina", "large.rpl"):
+        with tempfile.TemporaryDirectory() as folder:
+            write_large_cube(Path(folder, name))
+            seconds, peak = timed(replay_watched, Path(folder, name), Path(folder, "out"))
+        report.target(f"all pixels of a simulated 2 GB {name}", peak, "<", 1000, " MB", f"{seconds:.0f} s")
+
+
+def without_an_image(report, data):
+    for name in ("CELL1b_1", "CELL1b_3"):
+        specimen = read_map(data / "xminlearn" / f"{name}.npz")
+        errors = []
+        for image in (specimen.image, specimen.measure.totals.astype(np.float32)):
+            field = LocalField(build_engine(Bundle("class-free")), replace(specimen, image=image, offset=(0, 0)))
+            field.measure(np.argwhere(np.ones(specimen.shape)), np.random.default_rng(0))
+            errors.append(score(specimen, field.close(), field.yx, baselines=False).scores[OURS].error)
+        report.figure(f"{name}, all pixels", "{:.1%} with the BSE, {:.1%} with total counts".format(*errors))
+
+
+def replay_cost(report, data):
     with (
         tempfile.TemporaryDirectory() as folder,
         spawn_worker() as spawned,
         semwire.connect(spawned.endpoint) as worker,
     ):
-        path, rng = Path(folder, "large.h5oina"), np.random.default_rng(0)
-        with h5py.File(path, "w") as file:
-            for key, value in header.items():
-                file[f"1/EDS/Header/{key}"] = file[f"1/Electron Image/Header/{key}"] = [[value]]
-            file["1/Electron Image/Data/BSE/image"] = rock.image.reshape(-1, 1)
-            cube = file.create_dataset(
-                "1/EDS/Data/Spectrum", (512**2, 2048), np.int32, chunks=(128, 2048), compression="lzf"
-            )
-            for index, yx in enumerate(slices(np.argwhere(np.ones(rock.shape)), 4096)):
-                cube[index * 4096 : (index + 1) * 4096] = rock.measure(yx, rng)
+        path = Path(folder, "large.h5oina")
+        write_large_cube(path)
         with h5py.File(path) as file:
             read_s = timed(lambda: file["1/EDS/Data/Spectrum"][:].shape)[0]
         for sampling in ("grid", "adaptive"):
@@ -150,4 +190,4 @@ def replay_cost(report, data):
             report.target(f"replay against reading, {sampling}", replay_s / read_s, "<", 2, "x", detail)
 
 
-PARTS = (files, against_the_vendor, large_report, replay_cost)
+PARTS = (files, against_the_vendor, large_report, large_cubes, without_an_image, replay_cost)

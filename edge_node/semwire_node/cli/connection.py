@@ -29,6 +29,7 @@ def reach_worker(args: Namespace, *, own_by_default: bool = False) -> Iterator[s
             f"{options[0].split('=')[0]} cannot change a running worker; give it to `semwire serve`, "
             "or stop that worker and give --data-dir in place of --endpoint",
         )
+    options.append("--log-level=error")  # its warnings reach the user through the client
     with ExitStack() as stack:
         endpoint = stack.enter_context(spawn_worker(*options)).endpoint if own else args.endpoint or DEFAULT_ENDPOINT
         worker = stack.enter_context(semwire.connect(endpoint, key=None if own else args.key, timeout_s=5))

@@ -77,7 +77,7 @@ def _replay_map(args: Namespace) -> None:
 
 def _map_spectra(specimen: Specimen, args: Namespace) -> semwire.Result:
     specimen = replace(specimen, offset=tuple(args.offset) if args.offset else specimen.offset)
-    title = as_name(specimen.name + " (simulated spectra)" * (specimen.sources is not None))
+    title = as_name(specimen.name if specimen.sources is None else f"{specimen.name} (simulated spectra)")
     # A running worker gets the library with the run.
     sent_library = args.library if args.endpoint else None
     args.library = None if args.endpoint else args.library

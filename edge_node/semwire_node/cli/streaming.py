@@ -160,7 +160,7 @@ def _send_points(field: semwire.Field, specimen: Specimen, sampling: Sampling) -
 
 def summary(specimen: Specimen, result: semwire.Result) -> str:
     height, width = specimen.shape
-    source = f"mapped from {result.points:,} points ({result.measured.mean():.1%})"
+    source = f"mapped from {result.points:,} points ({result.measured.mean():.1%} of pixels have counts)"
     lines = [f"{specimen.name}: {height} x {width} pixels {source if specimen.channels else 'as the file labels them'}"]
     lines[0] += f", with {result.dwell_s:.3g} s of dwell" if result.dwell_s else ""
     lines += [f"warning: {result.error}"] if result.error else []
@@ -168,7 +168,8 @@ def summary(specimen: Specimen, result: semwire.Result) -> str:
         lines.append(f"the points lie {_off_the_image(result)}; the map is corrected")
     if result.classes and (unlabelled := np.mean(result.labels < 0)):
         lines.append(f"{unlabelled:.1%} of the pixels are no specimen or far from any spectrum, and are left out")
-    if estimate := result.estimate:
+    is_full_map = specimen.positions is None and result.points >= specimen.has_own_spectrum().sum()
+    if (estimate := result.estimate) and (result.dwell_s or not is_full_map):
         lines.append(
             f"by {estimate.audits} audit points it differs from a full EDS map on {estimate.error:.1%} of pixels "
             f"(95% interval {estimate.low:.1%} to {estimate.high:.1%})"

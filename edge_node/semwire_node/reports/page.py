@@ -18,7 +18,7 @@ from semwire.mineralogy.tables import GRADES
 from semwire.wire.messages import Channels, EnergyAxis, Phase
 from semwire_node.chemistry.emission import main_line_kev
 from semwire_node.reports.composition import composition_table
-from semwire_node.reports.pictures import add_scale_bar, plain_text
+from semwire_node.reports.pictures import add_scale_bar, aspect_of, plain_text
 from semwire_node.reports.sheets import rows_of
 from semwire_node.reports.stitching import Stitched
 
@@ -90,7 +90,7 @@ def _compositions(phases: Sequence[Phase], colors: list[str]) -> list[str]:
 def _map(tables: Tables, stitched: Stitched) -> Figure:
     labels, step = stitched.overview(1600)
     figure, axes = _axes(13, min(10, max(2, 13 * labels.shape[0] / labels.shape[1])))
-    axes.imshow(colour(labels, tables.classes), interpolation="nearest")
+    axes.imshow(colour(labels, tables.classes), interpolation="nearest", aspect=aspect_of(labels.shape))
     axes.set_axis_off()
     add_scale_bar(axes, labels.shape[1], step, tables.pixel_um)
     return figure

@@ -19,10 +19,16 @@ from semwire_node.instruments.specimen import Specimen
 from semwire_node.stages.topology import borders
 
 _LEGEND_ROWS = 18
+_LINE_SLENDERNESS = 4
 _MOST_NOTES = 5
 _NOTE_CHARS = 200
 # Names come from users; a dollar sign in one is not mathematics.
 plain_text = matplotlib.rc_context({"text.parse_math": False})
+
+
+def aspect_of(shape: tuple[int, ...]) -> float:
+    """A line scan is drawn as a band, and anything else with square pixels."""
+    return max(shape[1] / _LINE_SLENDERNESS, 1) if shape[0] == 1 else 1
 
 
 def add_scale_bar(axes: Axes, width_px: int, step: int, pixel_um: float | None) -> None:
@@ -33,8 +39,9 @@ def add_scale_bar(axes: Axes, width_px: int, step: int, pixel_um: float | None) 
     label = f"{length:g} px"
     if pixel_um:
         label = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+    thickness = width_px / 200 / float(axes.get_aspect())
     axes.add_artist(
-        AnchoredSizeBar(axes.transData, length / shown, label, "lower left", pad=0.4, size_vertical=width_px / 200)
+        AnchoredSizeBar(axes.transData, length / shown, label, "lower left", pad=0.4, size_vertical=thickness)
     )
 
 
@@ -48,7 +55,9 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     step = -(-max(height, width) // 1500)
     grey = image[::step, ::step, 0]
     low, high = np.percentile(grey, [0.5, 99.5])
-    left.imshow(image[::step, ::step].clip(0, 1) if image.shape[2] == 3 else grey, cmap="gray", vmin=low, vmax=high)
+    aspect = aspect_of(grey.shape)
+    shown = image[::step, ::step].clip(0, 1) if image.shape[2] == 3 else grey
+    left.imshow(shown, cmap="gray", vmin=low, vmax=high, aspect=aspect)
     left.set_title("Image")
     add_scale_bar(left, grey.shape[1], step, result.pixel_um)
     colors = colour(result.labels[::step, ::step], result.classes)
@@ -58,7 +67,7 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
             colors if result.classes else np.random.default_rng(0).integers(70, 240, (regions.max() + 1, 3))[regions]
         )
         colors[find_boundaries(regions, mode="inner")] = 0
-    middle.imshow(colors, interpolation="nearest")
+    middle.imshow(colors, interpolation="nearest", aspect=aspect)
     title = "Map"
     if result.points:
         title += f" from {result.points:,} points ({result.measured.mean():.1%} of pixels)"
@@ -68,7 +77,8 @@ def save_map(path: Path, specimen: Specimen, result: Result) -> None:
     if not (result.points or result.stages) and specimen.labels is not None:
         right.remove()  # a vendor's map has no confidence
     elif result.diagram is None:
-        figure.colorbar(right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1), ax=right)
+        sureness = right.imshow(result.confidence[::step, ::step], cmap="cividis", vmin=0, vmax=1, aspect=aspect)
+        figure.colorbar(sureness, ax=right)
         right.set_title("Confidence")
         right.set_axis_off()
     else:

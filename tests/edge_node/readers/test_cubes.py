@@ -331,3 +331,9 @@ def test_cut_files_and_a_missing_extra_get_one_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rsciio.msa", None)
     with pytest.raises(InputError, match=r"\[formats\]"):
         read(tmp_path / "a.msa")
+
+
+def test_a_blank_image_gives_way_to_total_counts(tmp_path):
+    np.savez(tmp_path / "map.npz", cube=CUBE, channels=np.arange(50) / 10, image=0 * IMAGE)
+    specimen = read_map(tmp_path / "map.npz")
+    assert "the image is blank" in notes_of(specimen) and np.ptp(specimen.image) > 0

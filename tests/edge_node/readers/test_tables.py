@@ -32,6 +32,8 @@ def points(folder, text, **options):
         "\ufeffSpots, block 7\r\n\r\nX;Y;SI;FE;Comment\r\n1,0;2,0;300;4;ok\r\n;;;;\r\n7;5;10;1250;\r\n",
         "id\ty\tx\tSi Ka (counts)\tFe Ka\tdwell s\n"
         "1\t2\t1\t100\t4\t0.5\n2\t5\t7\t10\t1250\t0.5\n3\t2\t1\t200\t0\t0.5\n",
+        "x,y,Si,Fe\nµm,(µm),counts,-\n3,5,300,4\n15.2,11,10,1250\n",
+        "x（µm）,y（µm）,Si,Fe\n3,5,300,4\n15.2,11,10,1250\n",
         'x (µm),Y_nm,Si,Fe\n3,5000,300,4\n"15,2",11000,10,1250\n',
     ],
 )

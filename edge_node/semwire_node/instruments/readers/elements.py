@@ -40,7 +40,8 @@ def element_in(name: str, cl_is_chlorine: bool = False) -> Named | None:
     """None if it names no element, or several equally well."""
     text = normalize("NFKC", name).replace("α", "a").replace("β", "b")
     doubt = next((unit for unit, pattern in _UNITS.items() if re.search(pattern, text)), "")
-    doubt = doubt or "weights" * bool(_OXIDE.search(text))
+    if not doubt and _OXIDE.search(text):
+        doubt = "weights"
     words = _WORD.findall(_OXIDE.sub(lambda oxide: oxide[1].rstrip("0123456789"), text))
     found: dict[tuple[bool, ...], list[Named]] = {}
     place = 0

@@ -50,7 +50,8 @@ def _parts(lines: list[str]) -> tuple[dict[str, str], str]:
     data = []
     for line in map(str.strip, lines):
         if not line.startswith("#"):
-            data += [line] * ("SPECTRUM" in header)
+            if "SPECTRUM" in header:
+                data.append(line)
         elif line[1:].strip().upper().startswith("ENDOFDATA"):
             break
         elif found := _KEYWORD.fullmatch(line):

@@ -42,6 +42,7 @@ def read_points(path: Path, given: Given) -> Contents:
         return any(map(_Y.fullmatch, found)) and any(map(_X.fullmatch, found))
 
     table = read_table(path, given.encoding, has_axes, "x and y")
+    _take_units_row(table)
     axes = _position_columns(table)
     image = given.image or companion(path, *(path.stem + suffix for suffix in images.SUFFIXES))
     contents = images.read_image(image, Given()) if image else Contents()
@@ -60,6 +61,17 @@ def read_points(path: Path, given: Given) -> Contents:
     contents.positions = np.stack(np.divmod(np.unique(pixels), shape[1]), axis=1)
     contents.leave_out("sheets", table.other_sheets)
     return contents
+
+
+def _take_units_row(table: Table) -> None:
+    """A row with no numbers, right under the header, gives the columns' units."""
+    if len(table.rows) < 2 or any(re.match(r"[-+.,]?\d", cell) for cell in table.rows[0]):
+        return
+    del table.lines[0]
+    for column, cell in enumerate(table.rows.pop(0)[: len(table.header)]):
+        unit = cell.strip("()[]-")
+        if unit and heading(table.header[column]) == table.header[column].casefold():
+            table.header[column] += f" ({unit})"
 
 
 def _position_columns(table: Table) -> list[int]:

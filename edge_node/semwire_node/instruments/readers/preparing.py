@@ -69,6 +69,9 @@ def _mapped(name: str, contents: Contents, given: Given) -> Specimen:
         _leave_out_margins(contents, cube.totals)
     if cube.shape[0] == 1:
         contents.notes.append("it is a line scan, mapped as one row of square pixels, so shares are of its length")
+    if contents.image is not None and contents.positions is None and not np.ptp(contents.image):
+        contents.notes.append("the image is blank, and is left out")
+        contents.image = None
     if contents.image is None:
         contents.notes.append("there is no image of the mapped area, so total counts stand in for it; give --image")
         return Specimen(name, wire_image(cube.totals), channels, cube, offset=(0, 0), positions=contents.positions)

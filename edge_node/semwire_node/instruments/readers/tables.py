@@ -16,6 +16,7 @@ from semwire.errors import InputError
 
 _SEARCHED_ROWS = 100
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WIDE_BRACKETS = str.maketrans("（）［］", "()[]")
 _SEPARATORS = ",;\t| "
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -90,7 +91,8 @@ def _number(cell: str) -> float:
 def read_table(path: Path, encoding: str | None, is_header: Callable[[set[str]], bool], wanted: str) -> Table:
     """The table under the first row whose headings satisfy `is_header`; `wanted` describes such a row."""
     for rows, other_sheets in readings(path, encoding):
-        for line, header in rows:
+        for line, cells in rows:
+            header = [cell.translate(_WIDE_BRACKETS) for cell in cells]
             if is_header(set(map(heading, header))):
                 return _below(Table(path, header, [], [], other_sheets), rows)
             if line > _SEARCHED_ROWS:

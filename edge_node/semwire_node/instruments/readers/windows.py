@@ -42,10 +42,10 @@ def read_element_maps(folder: Path, given: Given) -> Contents:
     maps = _element_maps({file: named for file, named in elements.items() if named}, given)
     if len(maps) < 2:
         others = [file.name for file in files if file not in [each.file for each in maps]]
-        raise Unreadable(
-            f"it has no fields.xml, and {len(maps)} element maps; name two or more like Si.tif or Fe_Ka.csv"
-            + f"; no maps of an element are {listed(others)}" * bool(others)
-        )
+        cause = f"it has no fields.xml, and {len(maps)} element maps; name two or more like Si.tif or Fe_Ka.csv"
+        if others:
+            cause += f". These name no element, or hold no map: {listed(others)}"
+        raise Unreadable(cause)
     contents = _stacked(maps)
     used = [each.file for each in maps]
     unnamed = [file for file in readable if not elements[file] or file.suffix.lower() == ".img"]
