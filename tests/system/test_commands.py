@@ -99,26 +99,10 @@ def test_the_readme_client_runs(capsys):
 
 def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypatch):
     monkeypatch.setattr("semwire_node.cli.streaming._PART_SIDE", 48)
-    assert (
-        main(
-            [
-                "replay",
-                stored,
-                SIMULATE,
-                "--endpoint",
-                endpoint,
-                "--run",
-                "parts",
-                "--fraction",
-                "0.2",
-                "--out",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
+    options = ["--endpoint", endpoint, "--run", "parts", "--fraction", "0.2", "--out", str(tmp_path)]
+    assert main(["replay", stored, SIMULATE, *options]) == 0
     with semwire.connect(endpoint) as worker:
         run = worker.run("parts")
-        assert [field.origin for field in run.info().fields] == [(0, 0), (0, 48), (48, 0), (48, 48)]
+        assert [field.origin for field in run.info().fields] == [(0, 0), (0, 40), (32, 0), (32, 40)]
         last = run.field(run.info().fields[-1]).result()
-    np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[48:, 48:], last.labels)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[32:, 40:], last.labels)

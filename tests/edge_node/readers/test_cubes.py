@@ -48,7 +48,7 @@ def test_cubes_come_in_kev_and_micrometres(tmp_path, writer, suffix):
     specimen = read_map(tmp_path / f"map{suffix}")
     assert (specimen.channels, specimen.pixel_um, specimen.beam_kv) == (EnergyAxis(-0.1, 0.02, 50), 0.5, 15)
     np.testing.assert_array_equal(cube_of(specimen), CUBE)
-    np.testing.assert_array_equal(specimen.image, CUBE.sum(axis=2))
+    np.testing.assert_allclose(specimen.image * CUBE.sum(axis=2).max(), CUBE.sum(axis=2), rtol=1e-6)
     writer.file_writer(str(tmp_path / f"loss{suffix}"), signal("EELS"))
     with pytest.raises(InputError, match="EELS"):
         read(tmp_path / f"loss{suffix}")

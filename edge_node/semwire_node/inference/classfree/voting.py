@@ -17,6 +17,7 @@ from semwire_node.inference.classfree.view import PhaseView
 from semwire_node.inference.model import Patch
 
 _SLICE = 1000
+_LONE_POINTS = 3
 
 Scene = tuple[JointGraph, ImageView, PhaseView]
 
@@ -112,9 +113,23 @@ class Voting:
     def _vote(self, scene: Scene, pixels: np.ndarray) -> None:
         if len(pixels):
             labels, confidence = winners(*self._chances(scene, pixels, True), np.array(scene[2].ids))
+            _keep_lone_points(scene, pixels, labels, confidence)
             self._votes.labels[pixels] = labels
             self._votes.confidence[pixels] = confidence
             self._patches.append(Patch(pixels, labels, confidence))
+
+
+def _keep_lone_points(scene: Scene, pixels: np.ndarray, labels: np.ndarray, confidence: np.ndarray) -> None:
+    """A point has heard its neighbours already. If its phase has hardly another, they do not outvote it again."""
+    graph, _, view = scene
+    is_lone = (view.spectra.sizes > 0) & (view.spectra.sizes <= _LONE_POINTS)
+    if not is_lone.any():
+        return
+    points = graph.nearest.points[pixels, 0]
+    rows = np.flatnonzero(is_lone[view.pooled.phases[points, 0]])
+    rows = rows[graph.yx[points[rows]] @ (graph.shape[1], 1) == pixels[rows]]
+    labels[rows] = np.array(view.ids)[view.pooled.phases[points[rows], 0]]
+    confidence[rows] = view.pooled.chances[points[rows], 0]
 
 
 def _lattice_slices(scanned: np.ndarray, on_lattice: bool) -> Iterator[np.ndarray]:

@@ -74,7 +74,8 @@ def _mapped(name: str, contents: Contents, given: Given) -> Specimen:
         contents.image = None
     if contents.image is None:
         contents.notes.append("there is no image of the mapped area, so total counts stand in for it; give --image")
-        return Specimen(name, wire_image(cube.totals), channels, cube, offset=(0, 0), positions=contents.positions)
+        stand_in = wire_image(cube.totals / max(cube.totals.max(), 1))
+        return Specimen(name, stand_in, channels, cube, offset=(0, 0), positions=contents.positions)
     image = contents.image
     if image.shape[:2] != cube.shape:
         contents.notes.append(f"the image was resampled from {image.shape[0]} x {image.shape[1]} to the spectra's grid")
