@@ -19,7 +19,8 @@ from semwire.mineralogy import Tables
 from semwire_node.arrays import slices
 from semwire_node.assembly import build_engine
 from semwire_node.cli.streaming import Sampling, stream
-from semwire_node.evaluation.trials import OURS, class_names, score
+from semwire_node.evaluation.marking import Marker
+from semwire_node.evaluation.trials import OURS, score
 from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.photons import EdsSettings
@@ -75,17 +76,9 @@ def against_the_vendor(report, data):
     field.set_mask(labelled)
     field.measure_adaptively(round(0.03 * labelled.sum()), np.random.default_rng(0))
     result = field.close()
-    names, key_of = class_names(specimen, result, field.yx), {name: key for key, name in enumerate(specimen.classes)}
-    lookup = np.full(max(names) + 1, -1)
-    lookup[list(names)] = [key_of.get(name, -1) for name in names.values()]
-    classes = {key: semwire.Phase(key, name, "#000000") for name, key in key_of.items()}
-    checks = tuple(
-        (lookup[said], lookup[own], *rest) for said, own, *rest in result.checks if {said, own} <= set(names)
-    )
-    ours = Tables(
-        [replace(result, labels=np.where(labelled, lookup[result.labels], -1), classes=classes, checks=checks)]
-    )
-    theirs = Tables([replace(result, labels=specimen.labels, classes=classes, checks=())])
+    classes = {key: semwire.Phase(key, f"class {name}", "#000000") for key, name in enumerate(specimen.classes)}
+    ours = Marker(specimen).tables(result)
+    theirs = Tables([replace(result, labels=specimen.labels, classes=classes, checks=(), audits=())])
 
     def row(tables, table, name):
         table = getattr(tables, table)

@@ -130,6 +130,14 @@ def test_checks_move_a_maps_doubt_to_the_phases_that_it_hides():
     assert plain.contacts["length_um"][0] == 200 and checked.contacts["length_um"][0] > 6000
 
 
+@pytest.mark.parametrize(("scale", "pyrite_pct"), [(1, 20), (100, 28)])
+def test_many_audits_move_a_share_and_a_few_do_not(scale, pyrite_pct):
+    labels = np.where(np.arange(10_000).reshape(100, 100) < 8000, 1, 2)
+    audits = (1, 1, 36 * scale), (1, 2, 4 * scale), (2, 2, 10 * scale)
+    tables = Tables([field(labels, _confidence=np.full(labels.shape, 230, np.uint8), audits=audits)])
+    assert by_name(tables.modal, "area_pct")["Pyrite"] == pytest.approx(pyrite_pct, abs=0.3)
+
+
 def test_a_few_failed_checks_do_not_move_a_share_and_one_phase_is_not_certain():
     labels = np.where(np.arange(10_000).reshape(100, 100) < 8000, 1, 2)
     confidence = np.full(labels.shape, 245, np.uint8)

@@ -1,6 +1,7 @@
 """Reading a closed map and its report's tables in a specimen's own classes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -34,17 +35,21 @@ class Marker:
         classes = (*self._specimen.classes, "none")
         meanings = self.meanings(result) % len(classes)
         labels = np.where(self._is_scored, meanings[in_label_frame(result.labels, result.registration)], -1)
-        known = result.classes
+
+        def in_classes(tallies: tuple[tuple[Any, ...], ...]) -> Any:
+            return tuple(
+                (int(meanings[said]), int(meanings[own]), *rest)
+                for said, own, *rest in tallies
+                if said in result.classes and own in result.classes
+            )
+
         as_reference = replace(
             result,
             labels=labels.astype(np.int16),
             _confidence=in_label_frame(result._confidence, result.registration),
             classes={key: semwire.Phase(key, f"class {name}", "#000000") for key, name in enumerate(classes)},
-            checks=tuple(
-                (int(meanings[said]), int(meanings[own]), *rest)  # type: ignore[misc]
-                for said, own, *rest in result.checks
-                if said in known and own in known
-            ),
+            checks=in_classes(result.checks),
+            audits=in_classes(result.audits),
             regions=None,
         )
         return Tables([as_reference])

@@ -2,10 +2,11 @@
 
 The likeliest labels overstate common phases and lose specks. Each pixel's doubt is the chance that it is something
 else, and the worker's checks tell what that is, and how often for so much doubt. Audits widen the intervals where the
-map is worse than it thinks. The constants were set on the training maps, against their reference labels.
+map is worse than it thinks, and have the last word where they are many. The constants were set on the training maps,
+against their reference labels.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _MOST_WRONG_A_DOUBT = 1.3
 # grains. A move of under this many standard deviations is noise.
 _TRUST = {False: 0.5, True: 0.8}
 _LEAST_SIGMAS = 2.0
+_AUDIT_SIGMAS = 2.5
 # Nor is it moved if it is far less often wrong than its doubt says, for then most checks fail only because their
 # point was left out. These are audited errors for each doubt, at which trust starts and is full.
 _ERRORS_FOR_TRUST = (0.45, 0.65)
@@ -28,7 +30,7 @@ _ERRORS_FOR_TRUST = (0.45, 0.65)
 _ONE_SIDED = 0.7
 # Two like minerals may pass for one phase, or one for two. That doubt grows with the map's whole doubt and slowly
 # with the phase's share, and is larger upwards, for a scarce mineral hides in a common one.
-_PHASE_DOUBT = (0.25, 0.5)
+_PHASE_DOUBT = (0.35, 0.75)
 _PHASE_POWER = 0.3
 # Even a map of one phase may have missed another.
 _LEAST_REST = 0.05
@@ -53,6 +55,9 @@ class Doubts:
         self._audited_doubt = 0.0
         self._audited_errors = 0.0
         self._changes = Counter[tuple[int, int, bool]]()
+        self._audited_flows = defaultdict[tuple[int, int], float](float)
+        self._audited_variances = defaultdict[tuple[int, int], float](float)
+        self._has_all_audits = True
         self._checked_doubts = Counter[tuple[int, bool]]()
 
     def add(self, result: Result, counted: np.ndarray) -> None:
@@ -68,6 +73,11 @@ class Doubts:
         self._audited_errors += audited
         self._audited_doubt += max(audited, by_class.sum())
         self.audits += result.estimate.audits if result.estimate else 0
+        pixels_an_audit = np.count_nonzero(labels) / max(sum(count for *_, count in result.audits), 1)
+        for said, own, count in (each for each in result.audits if each[0] != each[1]):
+            self._audited_flows[said, own] += count * pixels_an_audit
+            self._audited_variances[said, own] += count * pixels_an_audit**2
+        self._has_all_audits &= bool(result.audits)
         for said, own, is_inside, count, doubt in result.checks:
             self.checked += count
             self._checked_doubts[said, is_inside] += doubt  # type: ignore[assignment]
@@ -85,7 +95,9 @@ class Doubts:
         rates /= np.maximum(rates.sum(axis=1, keepdims=True) / _MOST_WRONG_A_DOUBT, 1)
         flows = doubts[:, None] * rates
         trust = np.interp(self._audited_errors / doubts.sum(), _ERRORS_FOR_TRUST, (0, 1))
-        best = np.maximum(mapped + trust * (self._move(keys, False) + self._move(keys, True)), 0)
+        move = trust * (self._move(keys, False) + self._move(keys, True))
+        best = np.maximum(mapped + move + trust * self._further_move(keys, move), 0)
+        best *= mapped.sum() / best.sum()
         variances = changes * (doubts / (checked + _PRIOR_DOUBT))[:, None] ** 2
         worse = self._audited_doubt / doubts.sum()
         squares = 1.96**2 * (variances.sum(axis=0) + variances.sum(axis=1))
@@ -113,6 +125,16 @@ class Doubts:
         move = flows.sum(axis=0) - flows.sum(axis=1)
         noise = _LEAST_SIGMAS**2 * (variances.sum(axis=0) + variances.sum(axis=1))
         return _TRUST[is_inside] * move * np.maximum(1 - noise / (move**2 + 1e-9), 0)
+
+    def _further_move(self, keys: list[int], move: np.ndarray) -> np.ndarray:
+        """Audits are few but fair. Where they plainly ask for another move than the checks did, they are followed."""
+        if not self._has_all_audits:
+            return np.zeros(len(keys))
+        flows = as_matrix(keys, self._audited_flows)
+        variances = as_matrix(keys, self._audited_variances)
+        rest = flows.sum(axis=0) - flows.sum(axis=1) - move
+        noise = _AUDIT_SIGMAS**2 * (variances.sum(axis=0) + variances.sum(axis=1))
+        return rest * np.maximum(1 - noise / (rest**2 + 1e-9), 0) * (noise > 0)
 
     def _changes_among(self, keys: list[int], is_inside: bool) -> np.ndarray:
         return as_matrix(keys, {key[:2]: count for key, count in self._changes.items() if key[2] == is_inside})
