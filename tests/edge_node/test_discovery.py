@@ -110,6 +110,15 @@ def test_blends_at_edges_are_no_phases_but_a_grain_of_four_pixels_is_one(default
     assert sorted(map(str, result.classes.values())) == ["Calcite", "Pyrite", "Quartz", "Zircon"]
 
 
+def test_a_mineral_that_two_others_add_up_to_is_no_blend_if_it_lies_far_from_one(default_bundle):
+    rows, columns = np.indices(GRAINS.shape)
+    labels = np.where(columns < 40, 1, np.where((columns > 60) & (rows % 16 < 3), 2, 0))
+    chlorite, feldspar = "Mg2.5Fe2.3Al2.4Si2.8O18", "KAlSi3O8"
+    rock = painted(labels, (chlorite, feldspar, f"0.5{chlorite}·0.8{feldspar}"))
+    result, yx = mapped(default_bundle, rock, 0.111)
+    assert len(result.classes) == 3 and score(rock, result, yx, baselines=False).scores[OURS].error < 0.05
+
+
 def test_grey_tells_apart_what_spectra_hardly_do(default_bundle):
     rock = painted(GRAINS % 3, ("Fe2O3", "Fe3O4", "SiO2"), noise=0.0008)
     result, yx = mapped(default_bundle, rock, 0.1)

@@ -41,6 +41,12 @@ _SCATTERED = 0.17
 _PARENTS_AT_EDGES = 3
 # A blend is restored if it lies this many times its leeway off the phases that are left.
 _RESTORING = 1.5
+# A cluster of this many points and this coherence has a place. A parent's weight in it is at most so much, plus so
+# many times that parent's share of its contacts.
+_FEWEST_PLACED = 40
+_LEAST_PLACED = 0.1
+_UNSEEN_WEIGHT = 0.1
+_WEIGHT_A_CONTACT = 4
 # A few contacts do not show that a cluster is coherent.
 _DOUBTED_CONTACTS = 12
 _HOST_RATIO = 4
@@ -126,7 +132,8 @@ class _Folding:
         self.dropped: dict[int, np.ndarray] = {}
         """The clusters of each blend, by the one that stood for it."""
         self._roots = np.sqrt(shares(clusters.sums))
-        self._contacts = layout.contacts()
+        self._first_contacts = layout.contacts()
+        self._contacts = self._first_contacts.copy()
         self._layout = layout
         self._seeds = seeds
         self._seed_roots = np.sqrt(seeds)
@@ -160,14 +167,16 @@ class _Folding:
 
     def restore_a_blend(self) -> bool:
         """One that was a blend of another, which was then dropped too, may be no blend of the phases that are left."""
-        standing = self.phases.take(np.unique(self.folded.owners))
-        models = shares(standing.sums)
-        totals = standing.sums.sum(axis=1) + 1e-6
+        standing = np.unique(self.folded.owners)
         excesses = {}
         for index in self.dropped:
             counts = self.phases.sums[index]
-            weights = blend(counts, models, MOST_PARENTS)
-            apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / totals).sum())
+            sums = self.phases.sums[standing]
+            weights = blend(counts, shares(sums), MOST_PARENTS)
+            if (is_remote := self._are_remote(index, standing, weights)).any():
+                sums = sums[~is_remote]
+                weights = blend(counts, shares(sums), MOST_PARENTS)
+            apart, sigmas = distance(counts, weights @ shares(sums), 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
             if sigmas > SIGMAS:
                 excesses[index] = apart - _RESTORING * leeway_of(self.phases.sizes[index], True)
         best = max(excesses, key=lambda index: excesses[index], default=None)
@@ -177,6 +186,16 @@ class _Folding:
         self.folded.owners[members] = best
         self.folded.is_pure[members] = True
         return True
+
+    def _are_remote(self, index: int, parents: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Blends lie beside their parents. Biotite is about chlorite and K-feldspar, but need not touch the second."""
+        members = self.dropped[index]
+        contacts = self._first_contacts[members].sum(axis=0)
+        coherence = contacts[members].sum() / (contacts.sum() + _DOUBTED_CONTACTS)
+        if self.phases.sizes[index] < _FEWEST_PLACED or coherence < _LEAST_PLACED:
+            return np.zeros(len(parents), bool)
+        touched = np.bincount(self.folded.owners, contacts * ~members, len(members))[parents]
+        return weights > _UNSEEN_WEIGHT + _WEIGHT_A_CONTACT * touched / (touched.sum() + 1e-9)
 
     def _others(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """All other phases, and the nearest few."""
