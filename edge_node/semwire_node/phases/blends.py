@@ -12,6 +12,8 @@ FEW = 0.2
 # A handful of odd points turns up in any real map, at cracks and pits, so it must be very different to be a phase.
 HANDFUL = 6
 MOST_PARENTS = 4
+# A blend with more than this many times a parent's points is rather that mineral's body, and the parent its fringe.
+_MOST_OF_PARENT = 2
 
 
 class Blend(NamedTuple):
@@ -28,7 +30,7 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture, most_parents: int
     models = shares(sums)
     weights = blend(counts, models, MOST_PARENTS if size < HANDFUL else 3 if size < 2 * HANDFUL else most_parents)
     apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
-    is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < 3 * sizes).all()
+    is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < _MOST_OF_PARENT * sizes).all()
     leeway = leeway_of(size, bool((sizes[weights > 0.1] > size).all()))
     if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
         return None

@@ -1,7 +1,8 @@
 """Finding the phases among a field's points, with no number of phases given.
 
 1. Sum the points over regions of even grey, until each pool has enough counts.
-2. Split a sample of the pools into too many clusters, starting from the materials that are expected.
+2. Split a sample of the pools into too many clusters, starting from the materials that are expected. If many pools
+   prove to span two grains, part them and start again.
 3. Go through all pools; those that fit no cluster found clusters of their own, so rare phases are found.
 4. Fold together the clusters that are one material, and drop those that are blends.
 5. Part any phase that the image, or its single points, show to be two.
@@ -23,6 +24,7 @@ from semwire_node.phases.found import Found
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.lookalikes import part_by_looks
 from semwire_node.phases.pooling import Points, Pools, pool
+from semwire_node.phases.sifting import sift
 from semwire_node.phases.unpooling import part_by_points
 
 _SAMPLE = 3000
@@ -63,14 +65,15 @@ def discover(
 ) -> Generator[int, None, Discovered]:
     """`known` holds the phases of earlier fields, with the clusters of each, and `listed` a library's shares."""
     pools = yield from pool(points)
-    sampled = evenly(np.arange(len(pools)), _SAMPLE)
-    pieces = []
-    for part in pools.in_slices(sampled):
-        pieces.append(pools.read(part))
-        yield 30 * int(pools.sizes[part].sum())
-    sample = np.concatenate(pieces)
     seeds = np.vstack([shares(known.sums), listed])
+    sampled, sample = yield from _sample_of(pools)
     clusters = yield from cluster(sample, seeds)
+    if len(pools) < len(points.around):
+        labels = (yield from _assign(pools, clusters))[1]
+        if sifted := (yield from sift(pools, clusters, labels)):
+            pools = sifted
+            sampled, sample = yield from _sample_of(pools)
+            clusters = yield from cluster(sample, seeds)
     for _ in range(_MOST_ROUNDS):
         clusters, labels, misfits = yield from _assign(pools, clusters)
         first_founded = len(clusters.sizes)
@@ -83,6 +86,7 @@ def discover(
         if (founded & (folded.owners == np.arange(len(founded)))).sum() < _MANY_NEW or len(founded) >= MAX_PHASES:
             break
     found, phase_of = _as_phases(clusters, folded)
+    found = yield from _with_blends_counted(found, pools, np.flatnonzero(phase_of[labels] < 0))
     discovery = _Discovery(found, sample, pools.looks[sampled], phase_of[labels[sampled]])
     parted = yield from _part_lookalikes(discovery, pools.sizes[sampled])
     if parted.phase_count == found.phase_count:
@@ -102,6 +106,16 @@ def first_new(counts: np.ndarray, labels: np.ndarray, phases: Mixture) -> int | 
         return None
     worst_first = suspects[np.argsort(-apart[suspects], kind="stable")][:_MOST_FOUNDERS]
     return next((int(row) for row in worst_first if as_blend(counts[row], 1, phases) is None), None)
+
+
+def _sample_of(pools: Pools) -> Generator[int, None, tuple[np.ndarray, np.ndarray]]:
+    """Some of the pools, and their counts."""
+    sampled = evenly(np.arange(len(pools)), _SAMPLE)
+    pieces = []
+    for part in pools.in_slices(sampled):
+        pieces.append(pools.read(part))
+        yield 30 * int(pools.sizes[part].sum())
+    return sampled, np.concatenate(pieces)
 
 
 def _assign(pools: Pools, clusters: Mixture) -> Generator[int, None, tuple[Mixture, np.ndarray, np.ndarray]]:
@@ -176,6 +190,16 @@ def _as_phases(clusters: Mixture, folded: Folded) -> tuple[Found, np.ndarray]:
             )
         found = found.take(found.parts.sizes > 0)
     return found, np.where(folded.is_pure, phase_of, -1)
+
+
+def _with_blends_counted(found: Found, pools: Pools, blends: np.ndarray) -> Generator[int, None, Found]:
+    """A fine-grained mineral is mostly seen in `blends`. Without those pools it would seem scarce, and lose points."""
+    classifier = found.parts.classifier()
+    sizes = found.parts.sizes * found.is_pure
+    for part in pools.in_slices(blends):
+        sizes += pools.sizes[part] @ classifier.posterior(pools.read(part))[0]
+        yield 30 * int(pools.sizes[part].sum())
+    return found._replace(parts=Mixture(found.parts.sums, sizes))
 
 
 def _part_lookalikes(discovery: _Discovery, sizes: np.ndarray) -> Generator[int, None, Found]:

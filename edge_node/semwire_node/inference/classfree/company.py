@@ -13,7 +13,7 @@ _LEAST_SHARE = 0.1
 _HOPELESS = 1e-3
 # A point that is in doubt with more counts than this is a blend, and its company would only thin out small grains.
 _WEAK_COUNTS = 70
-_ROUNDS = 3
+_ROUNDS = 10
 _OTHER_GREY_WEIGHT = 0.15
 _LOCAL_POWER = 1.3
 _FROM_AFAR = 0.05
