@@ -23,8 +23,10 @@ from semwire_node.phases.counting import (
     shares,
 )
 from semwire_node.phases.layout import Layout
+from semwire_node.phases.sifting import UNLIKE
 
 _GRADED = 0.05
+_PEAKED = 0.1
 _WIDELY_GRADED = 0.2
 # How far past a cluster, as a share of the way to the other; and how many of its spectra must lie there.
 _BEYOND = 0.3
@@ -35,6 +37,8 @@ _TELLING_NATS = 6.0
 # Densities between two clusters, against that at the thinner one.
 _GAP = 0.55
 _NO_DIP = 0.75
+_PEAK = 1.2
+_MOST_OVER_FLANK = 8
 _COHERENT = 0.6
 # Where points crowd at edges, a cluster with less coherence lies along them, and may be a blend of this many phases.
 _SCATTERED = 0.17
@@ -195,7 +199,8 @@ class _Folding:
         if self.phases.sizes[index] < _FEWEST_PLACED or coherence < _LEAST_PLACED:
             return np.zeros(len(parents), bool)
         touched = np.bincount(self.folded.owners, contacts * ~members, len(members))[parents]
-        return weights > _UNSEEN_WEIGHT + _WEIGHT_A_CONTACT * touched / (touched.sum() + 1e-9)
+        is_unlike = distance(self.phases.sums[index], shares(self.phases.sums[parents]), np.inf)[0] > _GRADED
+        return is_unlike & (weights > _UNSEEN_WEIGHT + _WEIGHT_A_CONTACT * touched / (touched.sum() + 1e-9))
 
     def _others(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """All other phases, and the nearest few."""
@@ -319,7 +324,12 @@ class _Folding:
 
     def _grades_into(self, index: int, other: int, apart: float) -> bool:
         if apart < _GRADED:
-            return self._density_between(index, other) > (_NO_DIP if self._layout.is_crowded else _GAP)
+            # Sifting leaves gaps where there were none, which only single points can see past.
+            is_sifted = self._layout.pools.is_sifted and apart < UNLIKE
+            density = self._density_of_points(index, other) if is_sifted else self._density_between(index, other)
+            return density > (_NO_DIP if self._layout.is_crowded else _GAP)
+        if apart < _PEAKED and self._peaks_between(index, other, apart):
+            return True
         if apart > _WIDELY_GRADED or self._may_be_bridged_by_pools(index, other, apart):
             return False
         # Further apart, two minerals may be linked by their blends. Those lie only between them, where one material
@@ -332,10 +342,23 @@ class _Folding:
         beyond_own = weights[places > 1 + _BEYOND].sum() / max(weights[places > 0.5].sum(), 1)
         return min(beyond_other, beyond_own) > _SHARE_BEYOND
 
+    def _peaks_between(self, index: int, other: int, apart: float) -> bool:
+        """Whether more pools, and more single points too, lie halfway than at one end: the two flank one material."""
+        smaller, larger = np.sort(self.phases.sizes[[index, other]])
+        # Crowded points peak at the edges between two minerals, and the tail of a common one drowns a scarce one.
+        if self._layout.is_crowded or larger > _MOST_OVER_FLANK * smaller:
+            return False
+        if self._dose(index, other) * apart < _TELLING_NATS / 2:
+            return False
+        return self._density_between(index, other) > _PEAK and self._density_of_points(index, other) > _PEAK
+
+    def _dose(self, index: int, other: int) -> float:
+        return float(self.phases.sums[[index, other]].sum() / self.phases.sizes[[index, other]].sum())
+
     def _may_be_bridged_by_pools(self, index: int, other: int, apart: float) -> bool:
         """Points that are too weak to tell two minerals apart are pooled across both, unless their grains are large."""
-        dose = self.phases.sums[[index, other]].sum() / self.phases.sizes[[index, other]].sum()
-        return dose * apart < _TELLING_NATS and not (self._is_coherent(index) and self._is_coherent(other))
+        is_weak = self._dose(index, other) * apart < _TELLING_NATS
+        return is_weak and not (self._is_coherent(index) and self._is_coherent(other))
 
     def _density_between(self, index: int, other: int) -> float:
         if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:
@@ -346,8 +369,12 @@ class _Folding:
         if density < _GAP or not self._layout.is_crowded:
             return density
         # Where such points are sparse, a pool may span two minerals of one grey. The longer looks among them do not.
+        return min(density, self._density_of_points(index, other))
+
+    def _density_of_points(self, index: int, other: int) -> float:
         counts, weights = self._layout.single_points(np.isin(self.folded.owners, (index, other)))
-        return min(density, density_between(counts, first, second, weights))
+        first, second = shares(self.phases.sums[[other, index]])
+        return density_between(counts, first, second, weights)
 
     def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The sampled counts of two phases, the other's shares, this one's, and each row's weight by its area."""

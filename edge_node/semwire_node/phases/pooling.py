@@ -42,7 +42,9 @@ def grey_tolerance(grey_range: float) -> float:
 class Pools:
     """Each point is in one pool. A point with enough counts of its own is alone in it."""
 
-    def __init__(self, points: Points, pool_of: np.ndarray) -> None:
+    def __init__(self, points: Points, pool_of: np.ndarray, is_sifted: bool = False) -> None:
+        self.is_sifted = is_sifted
+        """Whether points were put in pools by their own counts too."""
         self.points = points
         self.of_point = pool_of
         self.sizes = np.bincount(pool_of)
