@@ -28,9 +28,9 @@ def test_the_loop_goes_on_with_a_grid_while_the_worker_is_dead_and_loses_nothing
     spawned, measured = serve(), []
 
     def measure_and_kill(yx):
-        measured.extend(map(tuple, yx.tolist()))
-        if len(measured) == 300:
+        if len(measured) < 300 <= len(measured) + len(yx):
             kill(spawned)
+        measured.extend(map(tuple, yx.tolist()))
         return measure(yx)
 
     with semwire.connect(spawned.endpoint, spool_dir=tmp_path / "spool") as worker, worker.subscribe() as updates:

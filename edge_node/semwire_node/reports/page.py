@@ -182,11 +182,11 @@ def render(run: str, tables: Tables, stitched: Stitched, spectra: Spectra | None
     grades = ", ".join(
         f"{name.removesuffix('_pct').replace('_', ' ')} from {least:.0%}" for name, least in GRADES.items()
     )
+    measured = "" if is_vendors else f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. "
     parts = [
         f"<h1>{escape(run)}</h1>",
         f"<p>{_count(summary['fields'], 'field')}, {_extent(tables)}. "
-        + f"{summary['measured_pct']:.1f}% of pixels were measured and the rest inferred. " * (not is_vendors)
-        + f"{summary['background_pct']:.1f}% is "
+        f"{measured}{summary['background_pct']:.1f}% is "
         f"background; of the rest, {summary['unknown_pct']:.1f}% is unknown.<br>"
         + escape("; ".join(f"{key} {value}" for key, value in about.items() if value))
         + "</p>",

@@ -31,7 +31,7 @@ _GLIMPSE_PIXELS = 40_000
 _PIVOT = 0.3
 _POWERS = np.array([0.6, 1, 1.5, 2, 3])
 _POWER_CHANCES = np.array([0.2, 0.3, 0.2, 0.15, 0.15])
-_CENTRE, _SCALE, _FREEDOM = -0.2, 0.5, 4
+_CENTRE, _SCALE, _FREEDOM = -0.35, 0.5, 4
 _LOG_RATIOS = np.linspace(-3, 5, 81)
 # However many audits there are, they count as no more than this many that failed.
 _MOST_FAILURES = 150

@@ -25,12 +25,12 @@ _LEAST_SIGMAS = 2.0
 _AUDIT_SIGMAS = 2.5
 # Nor is it moved if it is far less often wrong than its doubt says, for then most checks fail only because their
 # point was left out. These are audited errors for each doubt, at which trust starts and is full.
-_ERRORS_FOR_TRUST = (0.45, 0.65)
+_ERRORS_FOR_TRUST = (0.38, 0.55)
 # This share of the pixels that a phase may gain or lose is mistaken in one direction.
 _ONE_SIDED = 0.7
 # Two like minerals may pass for one phase, or one for two. That doubt grows with the map's whole doubt and slowly
 # with the phase's share, and is larger upwards, for a scarce mineral hides in a common one.
-_PHASE_DOUBT = (0.35, 0.75)
+_PHASE_DOUBT = (0.32, 0.68)
 _PHASE_POWER = 0.3
 # Even a map of one phase may have missed another.
 _LEAST_REST = 0.05
@@ -122,9 +122,7 @@ class Doubts:
         pixels_a_change = doubts / np.maximum(checked, changes.sum(axis=1) / _MOST_WRONG_A_DOUBT)
         flows = changes * pixels_a_change[:, None]
         variances = flows * pixels_a_change[:, None]
-        move = flows.sum(axis=0) - flows.sum(axis=1)
-        noise = _LEAST_SIGMAS**2 * (variances.sum(axis=0) + variances.sum(axis=1))
-        return _TRUST[is_inside] * move * np.maximum(1 - noise / (move**2 + 1e-9), 0)
+        return _TRUST[is_inside] * _beyond_noise(flows.sum(axis=0) - flows.sum(axis=1), variances, _LEAST_SIGMAS)
 
     def _further_move(self, keys: list[int], move: np.ndarray) -> np.ndarray:
         """Audits are few but fair. Where they plainly ask for another move than the checks did, they are followed."""
@@ -132,12 +130,16 @@ class Doubts:
             return np.zeros(len(keys))
         flows = as_matrix(keys, self._audited_flows)
         variances = as_matrix(keys, self._audited_variances)
-        rest = flows.sum(axis=0) - flows.sum(axis=1) - move
-        noise = _AUDIT_SIGMAS**2 * (variances.sum(axis=0) + variances.sum(axis=1))
-        return rest * np.maximum(1 - noise / (rest**2 + 1e-9), 0) * (noise > 0)
+        return _beyond_noise(flows.sum(axis=0) - flows.sum(axis=1) - move, variances, _AUDIT_SIGMAS)
 
     def _changes_among(self, keys: list[int], is_inside: bool) -> np.ndarray:
         return as_matrix(keys, {key[:2]: count for key, count in self._changes.items() if key[2] == is_inside})
+
+
+def _beyond_noise(move: np.ndarray, variances: np.ndarray, sigmas: float) -> np.ndarray:
+    """Each class's move, shrunk by the `variances` of the flows into and out of it. With no flow there is no move."""
+    noise = sigmas**2 * (variances.sum(axis=0) + variances.sum(axis=1))
+    return np.where(noise > 0, move * np.maximum(1 - noise / (move**2 + 1e-9), 0), 0)
 
 
 def as_matrix(keys: list[int], by_pair: Mapping[tuple[int, int], float]) -> np.ndarray:

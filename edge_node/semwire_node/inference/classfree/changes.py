@@ -10,8 +10,10 @@ from semwire_node.inference.classfree.evidence import Beliefs
 from semwire_node.inference.classfree.greys import CANDIDATES
 from semwire_node.inference.greyscale import GreyImage
 
-_SURE = 0.95
-_CERTAIN = 0.985
+# On the real training maps, the odds of a wrong label are this many times what the network says.
+_MORE_OFTEN_WRONG = 1.3
+_SURE = 0.936
+_CERTAIN = 0.98
 # In units of the image's noise.
 _SAME_GREY = 2.0
 _NEAR = 3
@@ -46,6 +48,8 @@ def winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[n
             if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
                 labels[n] = ids[phases[seat, n]]
                 confidence[n] = chances[seat, n]
+    for n in range(len(labels)):
+        confidence[n] /= confidence[n] + np.float32(_MORE_OFTEN_WRONG) * (1 - confidence[n])
     return labels, confidence
 
 

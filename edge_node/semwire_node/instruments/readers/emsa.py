@@ -7,7 +7,7 @@ from pathlib import Path
 
 from semwire_node.instruments.readers import signals
 from semwire_node.instruments.readers.contents import Contents, Given, Unreadable
-from semwire_node.instruments.readers.tables import read_text
+from semwire_node.instruments.readers.tables import ascii_lines
 
 _KEYWORD = re.compile(r"#\s*([^:]*?)\s*:\s*(.*)")
 # Only these bear on the spectrum. The library fails on many a vendor's way of writing the others.
@@ -18,7 +18,7 @@ _DECIMAL_COMMA = re.compile(r"(\d+),(\d+)")
 
 def read_emsa(path: Path, given: Given) -> Contents:
     # The standard allows only ASCII, so other bytes are in titles and comments, where they do no harm.
-    lines = read_text(path, given.encoding or "latin-1").removeprefix("\xef\xbb\xbf").splitlines()
+    lines = ascii_lines(path, given.encoding)
     header, data = _parts(lines)
     if not {"NPOINTS", "SPECTRUM"} <= header.keys():
         raise Unreadable("it has no #NPOINTS or no #SPECTRUM line; is it EMSA, and is its --encoding right?")

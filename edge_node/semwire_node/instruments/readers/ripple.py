@@ -12,7 +12,7 @@ from semwire.wire.messages import EnergyAxis
 from semwire_node.instruments.readers.contents import UM_PER_UNIT, Contents, Given, Unreadable, companion, pixel_size
 from semwire_node.instruments.readers.raw import raw_contents
 from semwire_node.instruments.readers.signals import check_x_rays, per_kev_of
-from semwire_node.instruments.readers.tables import read_text
+from semwire_node.instruments.readers.tables import ascii_lines
 
 _KINDS = {"unsigned": "u", "signed": "i", "float": "f"}
 # `key<tab>value`; or Oxford's `(MLX::key : value)`, whose value may be `:word`.
@@ -20,7 +20,7 @@ _ENTRY = re.compile(r"(?:\(MLX::)?([A-Za-z-]+)[\s:]+([^;)]*)")
 
 
 def read_ripple(path: Path, given: Given) -> Contents:
-    lines = read_text(path, given.encoding or "latin-1").removeprefix("\xef\xbb\xbf").splitlines()
+    lines = ascii_lines(path, given.encoding)
     header = {found[1].lower(): found[2].strip() for line in lines if (found := _ENTRY.match(line.strip()))}
     if missing := [key for key in ("width", "height", "depth", "data-length", "data-type") if key not in header]:
         raise Unreadable(f"its header lacks {', '.join(missing)}")

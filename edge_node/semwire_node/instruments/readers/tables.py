@@ -115,6 +115,11 @@ def _below(table: Table, rows: Rows) -> Table:
     return table
 
 
+def ascii_lines(path: Path, encoding: str | None) -> list[str]:
+    """Of a format whose keys and numbers are ASCII. Latin-1 takes any other byte, and shows UTF-8's mark as three."""
+    return read_text(path, encoding or "latin-1").removeprefix("\xef\xbb\xbf").splitlines()
+
+
 def read_text(path: Path, encoding: str | None) -> str:
     try:
         return path.read_text(encoding or "utf-8").removeprefix("\ufeff")

@@ -18,7 +18,7 @@ def intensities(pixels: np.ndarray, name: str) -> tuple[np.ndarray, str]:
     if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():
         pixels = pixels[..., 0]
     if pixels.ndim == 2:
-        return pixels, "scaled for display" * _is_stretched(pixels)
+        return pixels, "scaled for display" if _is_stretched(pixels) else ""
     values = pixels.max(axis=2).astype(np.float32)
     hues = pixels[values > 0] / values[values > 0, None]
     is_coloured = hues.min(axis=1) < 1
