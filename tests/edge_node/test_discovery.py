@@ -9,6 +9,7 @@ import pytest
 from semwire_node.assembly import build_engine
 from semwire_node.chemistry.atoms import NUMBER, backscatter
 from semwire_node.chemistry.formulas import composition_of
+from semwire_node.chemistry.matching import Match, Verdict
 from semwire_node.chemistry.minerals import mineral
 from semwire_node.chemistry.windows import WindowModel
 from semwire_node.evaluation.trials import OURS, class_names, score
@@ -21,6 +22,8 @@ from semwire_node.phases.counting import Mixture
 from semwire_node.phases.discovery import _part_of_known
 from semwire_node.phases.folding import Folded, _Folding, _mark_fringes
 from semwire_node.phases.library import Entry, Library
+from semwire_node.phases.naming.descriptions import Reading
+from semwire_node.phases.naming.windows import _may_be_a_blend
 from tests.flawed import acquire
 from tests.scenes import many_phases, painted
 
@@ -231,3 +234,37 @@ def test_a_stray_point_in_an_earlier_field_does_not_tie_two_minerals_together():
     grains = Mixture(np.array([11 * (0.85 * gold + 0.15 * zircon)]), np.array([11.0]))
     assert _part_of_known(grains, [earlier]) == -1
     assert _part_of_known(Mixture(gold[None], np.ones(1)), [earlier]) == 0
+
+
+def test_a_scarce_mineral_is_found_though_nearly_every_pool_of_it_holds_its_host_too(default_bundle):
+    grains = textures.grains((200, 200), 6, 1, np.random.default_rng(0))
+    labels = np.digitize(np.random.default_rng(0).random(grains.max() + 1), [0.45, 0.75, 0.95])[grains]
+    rock = painted(labels, ("NaAlSi3O8", "SiO2", "KAl3Si3O12", "KAlSi3O8"), EdsSettings(counts=50, spill=0), noise=0.02)
+    result, yx = mapped(default_bundle, rock, 0.111)
+    at = tuple(yx.T)
+    commonest = [np.bincount(result.labels[at][labels[at] == each]).argmax() for each in range(4)]
+    assert len(set(commonest)) == 4
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_a_matrix_that_varies_is_one_phase_at_a_hundred_counts_too(default_bundle, share):
+    zones = textures.smooth_noise(GRAINS.shape, 4, np.random.default_rng(1))
+    steps = np.clip(7 + 3 * zones, 0, 15).round().astype(int)
+    mortars = [f"CaCO3·{0.04 * step + 1e-3:.3f}AlSi2O5.5" for step in range(16)]
+    rock = painted(np.where(GRAINS % 6, steps, 16), (*mortars, "FeS2"), EdsSettings(counts=100), noise=0.02)
+    in_matrix = mapped(default_bundle, rock, share)[0].labels[GRAINS % 6 > 0]
+    assert np.bincount(in_matrix).max() > 0.97 * len(in_matrix)
+
+
+@pytest.mark.parametrize(
+    ("name", "company", "counts", "is_doubted"),
+    [
+        ("Leucite", 0.2, 9000, True),
+        ("Biotite", 0.2, 600, True),
+        ("Biotite", 0.2, 9000, False),
+        ("Leucite", 1, 600, False),
+    ],
+)
+def test_scattered_points_in_windows_need_more_to_be_named_as_a_silicate(name, company, counts, is_doubted):
+    verdict = Verdict(name, (), False, ((Match(mineral(name), 0.0, np.zeros(0), True), 1.0),), ())
+    assert _may_be_a_blend(Reading(np.array([counts]), company=company), ("Si", "K", "Al"), verdict) == is_doubted

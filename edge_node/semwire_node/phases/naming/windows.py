@@ -41,6 +41,10 @@ _SURE_COUNTS = 3000
 # Points that lie among other phases are partly blends, and would pass their share off as continuum.
 _COMPANY_POWER = 3
 _LEAST_WEIGHT = 0.1
+# The points of a scattered phase have less company than this.
+_SCATTERED = 0.5
+_COUNTS_IF_SCATTERED = 2500
+_ROCK_FORMING = frozenset(("O", "Na", "Mg", "Al", "Si", "K", "Ca", "Ti", "Mn", "Fe"))
 _CONTINUUM_ERROR = 0.25
 _WINDOW_ERROR = 0.04
 _MOST_PHASES_AT_ONCE = 40
@@ -184,6 +188,8 @@ class WindowNamer:
         numbers = np.argsort(-analysis.fractions, kind="stable")[: np.count_nonzero(analysis.fractions)]
         amounts = {SYMBOLS[number]: 100 * analysis.fractions[number].item() for number in numbers}
         elements = tuple(symbol for symbol, amount in amounts.items() if amount > 100 * _LEAST_SHARE)
+        if _may_be_a_blend(reading, elements, verdict):
+            verdict = _NO_VERDICT._replace(closest=verdict.closest)
         description = described(elements, self._library, entry, verdict, closest)._replace(amounts=amounts)
         members = verdict.members
         if entry and (composition := entry.true_composition) is not None:
@@ -221,6 +227,14 @@ class WindowNamer:
         errors[self._model.numbers] = np.hypot(noise, _WINDOW_ERROR * net) / per_fraction
         total = max(fractions.sum(), 1e-30)
         return Analysis(fractions / total, errors / total, 0.0, float(counts.sum()), 1.0)
+
+
+def _may_be_a_blend(reading: Reading, elements: tuple[str, ...], verdict: Verdict) -> bool:
+    """Edges between common silicates can pass for almost any other, so scattered points need more for such a name."""
+    if not verdict.members or reading.company >= _SCATTERED or "Si" not in elements:
+        return False
+    is_plain = reading.counts.sum() >= _COUNTS_IF_SCATTERED and verdict.members[0][0].mineral.commonness > _COMMON
+    return _ROCK_FORMING.issuperset(elements) and not is_plain
 
 
 def _is_dark(reading: Reading, run: Collection[Reading]) -> bool:
