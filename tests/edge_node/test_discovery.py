@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from semwire_node.arrays import complete
 from semwire_node.assembly import build_engine
 from semwire_node.chemistry.atoms import NUMBER, backscatter
 from semwire_node.chemistry.formulas import composition_of
@@ -18,12 +19,14 @@ from semwire_node.instruments.local import LocalField
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.photons import EdsSettings, drawn_from
 from semwire_node.instruments.specimen import Specimen
-from semwire_node.phases.counting import Mixture
+from semwire_node.phases.counting import Mixture, shares
 from semwire_node.phases.discovery import _part_of_known
-from semwire_node.phases.folding import Folded, _Folding, _mark_fringes
+from semwire_node.phases.folding import Folded, _Folding, _mark_fringes, fold
+from semwire_node.phases.layout import Layout
 from semwire_node.phases.library import Entry, Library
 from semwire_node.phases.naming.descriptions import Reading
 from semwire_node.phases.naming.windows import _may_be_a_blend
+from semwire_node.phases.pooling import Points, Pools
 from tests.flawed import acquire
 from tests.scenes import many_phases, painted
 
@@ -246,14 +249,25 @@ def test_a_scarce_mineral_is_found_though_nearly_every_pool_of_it_holds_its_host
     assert len(set(commonest)) == 4
 
 
-@pytest.mark.parametrize("share", [0.3, 1])
-def test_a_matrix_that_varies_is_one_phase_at_a_hundred_counts_too(default_bundle, share):
-    zones = textures.smooth_noise(GRAINS.shape, 4, np.random.default_rng(1))
-    steps = np.clip(7 + 3 * zones, 0, 15).round().astype(int)
-    mortars = [f"CaCO3·{0.04 * step + 1e-3:.3f}AlSi2O5.5" for step in range(16)]
-    rock = painted(np.where(GRAINS % 6, steps, 16), (*mortars, "FeS2"), EdsSettings(counts=100), noise=0.02)
-    in_matrix = mapped(default_bundle, rock, share)[0].labels[GRAINS % 6 > 0]
-    assert np.bincount(in_matrix).max() > 0.97 * len(in_matrix)
+def folded_halves(iron, dose, is_sifted):
+    """How many phases are left of two clusters: the points with less of the first element, and those with more."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(dose * np.stack([iron, 0.8 - iron, np.full(len(iron), 0.2)], axis=1)).astype(np.float32)
+    labels = (iron > 0.4).astype(int)
+    around = rng.integers(len(iron), size=(len(iron), 8))
+    points = Points(lambda rows: counts[rows], around, np.zeros((len(iron), 2)), 1.0, np.ones(len(iron)))
+    clusters = Mixture.of(counts, np.eye(2)[labels])
+    # Sifted pools hold only points that are like their cluster.
+    sample = 600 * shares(clusters.sums)[labels] if is_sifted else counts
+    layout = Layout(Pools(points, np.arange(len(iron)), is_sifted), labels, sample, labels, points.areas)
+    return len(np.unique(complete(fold(clusters, layout, np.zeros((0, 3)))).owners))
+
+
+@pytest.mark.parametrize(("apart", "dose", "is_sifted"), [(0.17, 70, False), (0.11, 200, True)])
+def test_the_flanks_of_one_material_are_joined_but_two_materials_as_far_apart_are_not(apart, dose, is_sifted):
+    noise = np.random.default_rng(1).standard_normal(4000).clip(-3, 3)
+    assert folded_halves(0.4 + apart / 1.6 * noise, dose, is_sifted) == 1
+    assert folded_halves(0.4 + apart / 2 * np.sign(noise), dose, is_sifted) == 2
 
 
 @pytest.mark.parametrize(
