@@ -3,6 +3,10 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 TRACER := $(if $(filter Linux,$(shell uname)),strace:strace)
 
+# Python compiles the few modules of torch that are used, and keeps them; pip would compile them all.
+INSTALL := $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check models programs
 
 demo: .venv/node.stamp
@@ -51,9 +55,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/node.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[cpu]"
+	$(INSTALL) -e ".[cpu]"
 	touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[cpu,train,dev]"
+	$(INSTALL) -e ".[cpu,train,dev]"
 	touch $@ .venv/node.stamp

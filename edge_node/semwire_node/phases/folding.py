@@ -11,34 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from semwire_node.phases.blends import FEW, HANDFUL, MOST_PARENTS, Blend, as_blend, leeway_of
-from semwire_node.phases.counting import (
-    SAME,
-    SIGMAS,
-    Mixture,
-    blend,
-    density_between,
-    distance,
-    freedom,
-    places_along,
-    shares,
-)
+from semwire_node.phases.counting import SAME, SIGMAS, Mixture, blend, distance, freedom, shares
+from semwire_node.phases.grading import GAP, GRADED, Pair
 from semwire_node.phases.layout import Layout
-from semwire_node.phases.sifting import UNLIKE
 
-_GRADED = 0.05
-_PEAKED = 0.1
-_WIDELY_GRADED = 0.2
-# How far past a cluster, as a share of the way to the other; and how many of its spectra must lie there.
-_BEYOND = 0.3
-_SHARE_BEYOND = 0.07
-_GRADED_ROWS = 12
-# A point tells two materials apart if its counts favour one by this much.
-_TELLING_NATS = 6.0
-# Densities between two clusters, against that at the thinner one.
-_GAP = 0.55
-_NO_DIP = 0.75
-_PEAK = 1.2
-_MOST_OVER_FLANK = 8
 _COHERENT = 0.6
 # Where points crowd at edges, a cluster with less coherence lies along them, and may be a blend of this many phases.
 _SCATTERED = 0.17
@@ -199,7 +175,7 @@ class _Folding:
         if self.phases.sizes[index] < _FEWEST_PLACED or coherence < _LEAST_PLACED:
             return np.zeros(len(parents), bool)
         touched = np.bincount(self.folded.owners, contacts * ~members, len(members))[parents]
-        is_unlike = distance(self.phases.sums[index], shares(self.phases.sums[parents]), np.inf)[0] > _GRADED
+        is_unlike = distance(self.phases.sums[index], shares(self.phases.sums[parents]), np.inf)[0] > GRADED
         return is_unlike & (weights > _UNSEEN_WEIGHT + _WEIGHT_A_CONTACT * touched / (touched.sum() + 1e-9))
 
     def _others(self, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -245,7 +221,7 @@ class _Folding:
         found = found._replace(weights=np.bincount(parents, found.weights, len(contacts)))
         main = int(found.weights.argmax())
         fits_a_seed = self._seed_of(index)[1] < found.apart + SAME / 4 and self._are_two_seeds(index, main, np.inf)
-        if fits_a_seed and self._density_between(index, main) < _GAP:
+        if fits_a_seed and self._pair(index, main).density < GAP:
             return None
         return found if is_along_edges or not self._fills_regions(index, found.weights) else None
 
@@ -323,64 +299,8 @@ class _Folding:
         return apart > 0.4 * 2 * np.sum((self._seed_roots[first] - self._seed_roots[second]) ** 2)
 
     def _grades_into(self, index: int, other: int, apart: float) -> bool:
-        if apart < _GRADED:
-            # Sifting leaves gaps where there were none, which only single points can see past.
-            is_sifted = self._layout.pools.is_sifted and apart < UNLIKE
-            density = self._density_of_points(index, other) if is_sifted else self._density_between(index, other)
-            return density > (_NO_DIP if self._layout.is_crowded else _GAP)
-        if apart < _PEAKED and self._peaks_between(index, other, apart):
-            return True
-        if apart > _WIDELY_GRADED or self._may_be_bridged_by_pools(index, other, apart):
-            return False
-        # Further apart, two minerals may be linked by their blends. Those lie only between them, where one material
-        # that varies reaches beyond its clusters too.
-        if self._density_between(index, other) < _NO_DIP:
-            return False
-        *spectra, weights = self._both(index, other)
-        places = places_along(*spectra)[0]
-        beyond_other = weights[places < -_BEYOND].sum() / max(weights[places < 0.5].sum(), 1)
-        beyond_own = weights[places > 1 + _BEYOND].sum() / max(weights[places > 0.5].sum(), 1)
-        return min(beyond_other, beyond_own) > _SHARE_BEYOND
+        return self._pair(index, other).grades(apart, self._is_coherent(index) and self._is_coherent(other))
 
-    def _peaks_between(self, index: int, other: int, apart: float) -> bool:
-        """Whether more pools, and more single points too, lie halfway than at one end: the two flank one material."""
-        smaller, larger = np.sort(self.phases.sizes[[index, other]])
-        # Crowded points peak at the edges between two minerals, and the tail of a common one drowns a scarce one.
-        if self._layout.is_crowded or larger > _MOST_OVER_FLANK * smaller:
-            return False
-        if self._dose(index, other) * apart < _TELLING_NATS / 2:
-            return False
-        return self._density_between(index, other) > _PEAK and self._density_of_points(index, other) > _PEAK
-
-    def _dose(self, index: int, other: int) -> float:
-        return float(self.phases.sums[[index, other]].sum() / self.phases.sizes[[index, other]].sum())
-
-    def _may_be_bridged_by_pools(self, index: int, other: int, apart: float) -> bool:
-        """Points that are too weak to tell two minerals apart are pooled across both, unless their grains are large."""
-        is_weak = self._dose(index, other) * apart < _TELLING_NATS
-        return is_weak and not (self._is_coherent(index) and self._is_coherent(other))
-
-    def _density_between(self, index: int, other: int) -> float:
-        if (self.folded.owners[self._layout.sample_clusters] == index).sum() < _GRADED_ROWS:
-            return 0.0
-        # Adaptive points crowd at edges and fill a gap with blends. By area, a scarce phase drowns in a common one.
-        counts, first, second, weights = self._both(index, other)
-        density = min(density_between(counts, first, second, each) for each in (weights, np.ones(len(weights))))
-        if density < _GAP or not self._layout.is_crowded:
-            return density
-        # Where such points are sparse, a pool may span two minerals of one grey. The longer looks among them do not.
-        return min(density, self._density_of_points(index, other))
-
-    def _density_of_points(self, index: int, other: int) -> float:
-        counts, weights = self._layout.single_points(np.isin(self.folded.owners, (index, other)))
-        first, second = shares(self.phases.sums[[other, index]])
-        return density_between(counts, first, second, weights)
-
-    def _both(self, index: int, other: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The sampled counts of two phases, the other's shares, this one's, and each row's weight by its area."""
-        owners = self.folded.owners[self._layout.sample_clusters]
-        rows = (owners == index) | (owners == other)
-        areas = self._layout.sample_areas[rows]
-        counts = self._layout.sample[rows]
-        ends = shares(self.phases.sums[[other, index]])
-        return counts, ends[0], ends[1], areas / areas.mean()
+    def _pair(self, index: int, other: int) -> Pair:
+        owners = self.folded.owners
+        return Pair(self._layout, self.phases.take([index, other]), owners == index, owners == other)

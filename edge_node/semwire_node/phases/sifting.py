@@ -25,7 +25,7 @@ _LEAST_LEAVING = 0.1
 
 
 def sift(pools: Pools, clusters: Mixture, labels: np.ndarray) -> Generator[int, None, Pools | None]:
-    """`labels` gives each pool's cluster. Those who leave a pool for one cluster stay together. None if few leave."""
+    """`labels` gives each pool's cluster. Points that leave a pool for one cluster stay together. None if few leave."""
     clusters = yield from _fitted_to_points(pools, clusters, labels)
     classifier = clusters.classifier()
     roots = np.sqrt(shares(clusters.sums))
