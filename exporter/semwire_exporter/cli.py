@@ -6,6 +6,7 @@ from pathlib import Path
 from semwire_exporter.config import Config
 from semwire_exporter.convert import convert_checkpoint
 from semwire_exporter.training import train
+from semwire_exporter.unet.convert import convert_unet
 from semwire_exporter.xray.calibration import calibrate, read_standards, write_table
 from semwire_node.cli.failures import run_command
 
@@ -20,6 +21,13 @@ def _convert(args: Namespace) -> None:
     print(f"wrote {args.out}; in float32 its outputs are within {converted.difference:.1e} of torch's")
     if converted.trade:
         print(converted.trade)
+
+
+def _unet(args: Namespace) -> None:
+    converted = convert_unet(
+        args.file, args.out, classes=args.classes, image_offset=args.image_offset, image_scale=args.image_scale
+    )
+    print(f"wrote {args.out}; streamed in tiles, its outputs are within {converted.difference:.1e} of a whole image's")
 
 
 def _calibrate(args: Namespace) -> None:
@@ -48,6 +56,13 @@ def main(argv: list[str] | None = None) -> int:
         help="of a U-Net, if it is faster here",
     )
     converting.set_defaults(run=_convert)
+    wrapping = commands.add_parser("unet", help="write your own U-Net, from an ONNX file, as a bundle")
+    wrapping.add_argument("file", type=Path, metavar="ONNX")
+    wrapping.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    wrapping.add_argument("--classes", nargs="+", required=True, metavar="NAME", help="the background first")
+    wrapping.add_argument("--image-offset", type=float, nargs="+", default=[0.0], metavar="X", help="for each channel")
+    wrapping.add_argument("--image-scale", type=float, nargs="+", default=[1.0], metavar="X", help="for each channel")
+    wrapping.set_defaults(run=_unet)
     calibrating = commands.add_parser("calibrate", help="fit the node's X-ray table to spectra of standards")
     calibrating.add_argument("spectra", type=Path, metavar="NPZ")
     calibrating.add_argument("--out", type=Path, required=True, metavar="TABLE")

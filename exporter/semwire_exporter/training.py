@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -29,6 +30,9 @@ _TASKS: dict[str, Callable[[Config, Path], Task]] = {
     "edges": EdgeTask,
     "regions": RegionTask,
 }
+_GIVING_CLASSES = ("gat", "unet", "edges")
+# An error over this share of a guess's is no better than it.
+_NEARLY = 0.95
 
 
 def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: Path | None = None) -> Checkpoint:
@@ -93,7 +97,27 @@ def train(config: Config, folder: Path, out: Path, resume: bool = False, unet: P
             state = state.model_copy(update=news)
             write_checkpoint(out, state)
             progress.write(f"step {step + 1}/{schedule.steps}: held-out error {error:.2%}, best {state.best_error:.2%}")
+    if config.model.type in _GIVING_CLASSES:
+        _warn_if_guessing(state.best_error, network, examples, validation)
     return state
+
+
+@torch.no_grad()
+def _warn_if_guessing(error: float, network: nn.Module, task: Task, examples: Sequence[object]) -> None:
+    """A guess gives one class everywhere."""
+    pairs = list(map(network.eval(), examples))
+    guesses = []
+    for label in range(pairs[0][0].shape[1]):
+        for outputs, _ in pairs:
+            outputs.zero_()
+            outputs[:, label] = 1
+        guesses.append(task.held_out_error(pairs))
+    if error > _NEARLY * min(guesses):
+        warnings.warn(
+            f"the held-out error is {error:.1%}, and guessing one class everywhere gives {min(guesses):.1%}; "
+            "check that the labels fit the images, or train for longer",
+            stacklevel=3,
+        )
 
 
 @torch.no_grad()

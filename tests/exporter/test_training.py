@@ -102,3 +102,12 @@ def test_a_class_free_model_learns_from_played_scenes_and_maps(tmp_path):
     rng = np.random.default_rng(0)
     field.measure(pattern("grid", rock.shape, 0.05, rng), rng)
     assert score(rock, field.close(), field.yx, baselines=False).scores[OURS].error < 0.1
+
+
+def test_training_warns_only_if_it_ends_no_better_than_guessing(folder, recwarn):
+    assert train(folder, "learned.pt") == 0 and not [each for each in recwarn if "guessing" in str(each.message)]
+    with np.load(folder / "map.npz") as saved:
+        arrays = dict(saved)
+    np.savez(folder / "map.npz", **arrays | {"labels": np.random.default_rng(0).binomial(1, 0.3, (48, 64))})
+    with pytest.warns(UserWarning, match="guessing one class everywhere"):
+        assert train(folder, "guessed.pt") == 0

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -7,18 +8,22 @@ from torch import nn
 from semwire import InputError
 from semwire.wire import messages as m
 from semwire_exporter import convert_checkpoint, convert_gat, convert_unet
+from semwire_exporter.cli import main
 from semwire_exporter.config import Config
 from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers
 from semwire_exporter.onnx_files import open_block
 from semwire_exporter.training import train
-from semwire_exporter.unet.convert import export_unet
+from semwire_exporter.unet.convert import _heights, export_unet
 from semwire_exporter.unet.networks import LightUNet, Vgg16UNet
 from semwire_exporter.unet.precision import narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.assembly import build_engine
+from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference import planes
 from semwire_node.inference.bundle import Block, Bundle
+from semwire_node.inference.cells import Cells
+from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.windowed import WindowedNetwork
 from semwire_node.instruments.simulator import simulate
 from semwire_node.instruments.timber import simulate_timber
@@ -107,6 +112,57 @@ def test_a_unet_that_cannot_be_tiled_is_refused(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
         convert_unet(Classic(**options), tmp_path / "bundle", classes=["a", "b", "c"])
     assert not (tmp_path / "bundle").exists()
+
+
+class Ended(nn.Module):
+    def __init__(self, outputs, ending):
+        super().__init__()
+        self.conv = nn.Conv2d(1, outputs, 3, padding=1)
+        self.ending = ending
+
+    def forward(self, image):
+        return self.ending(40 * self.conv(image))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "ending", "as_chances"),
+    [
+        (1, lambda x: x, lambda x: torch.cat([1 - x.sigmoid(), x.sigmoid()], 1)),
+        (1, torch.sigmoid, lambda x: torch.cat([1 - x, x], 1)),
+        (2, lambda x: x.softmax(1), lambda x: x),
+        (2, lambda x: x.log_softmax(1), torch.exp),
+    ],
+    ids=["one logit", "sigmoid", "softmax", "log softmax"],
+)
+def test_a_unet_is_as_sure_as_its_own_ending_says(tmp_path, outputs, ending, as_chances):
+    torch.manual_seed(0)
+    unet = Ended(outputs, ending)
+    convert_unet(unet, tmp_path, classes=["Clear", "Knot"], image_offset=[0.5], image_scale=[4])
+    image = np.random.default_rng(0).random((32, 48), np.float32)
+    result = mapped(Bundle(tmp_path), m.StartRun("c", 0, "run", 1.0, ()), image.shape, tiles(image, 16))
+    chances = as_chances(unet(torch.from_numpy(4 * (image - 0.5))[None, None]))[0].detach().numpy()
+    np.testing.assert_array_equal(result.labels, chances.argmax(axis=0))
+    np.testing.assert_allclose(result.confidence, chances.max(axis=0), atol=0.01)
+
+
+def test_the_command_takes_an_onnx_file_and_names_what_follows_its_sigmoid(tmp_path, capsys):
+    options = ["--out", str(tmp_path / "bundle"), "--classes", "Clear", "Knot"]
+    for ending, status in ((lambda x: x.sigmoid().clamp(0.1, 0.9), 1), (torch.sigmoid, 0)):
+        onnx.save(export_unet(Ended(1, ending), 1), tmp_path / "unet.onnx")
+        assert bool(main(["unet", str(tmp_path / "unet.onnx"), *options])) == status
+    assert "a Clip after its last Sigmoid" in capsys.readouterr().err
+    assert Bundle(tmp_path / "bundle").manifest.trained.unet
+
+
+def test_the_heights_of_the_export_check_are_trusted_by_the_shipped_relief_model():
+    manifest = Bundle("timber").manifest
+    stride = manifest.graph.graph_stride
+    rng = np.random.default_rng(0)
+    inputs = FieldInputs((128, 256), "values", 1)
+    yx = rng.integers(0, inputs.shape, (128 * 256 // 10, 2), np.int32)
+    inputs.add_points(yx, _heights(yx, 1, rng))
+    cells = Cells(inputs, ChannelMap.identity(1), (128 // stride, 256 // stride), stride, manifest.trained.relief_px)
+    assert cells.trusted(cells.pool(inputs.take_batch()).points).mean() > 0.9
 
 
 def test_vgg16_loads_imagenet_weights_and_tiles(tmp_path):

@@ -106,3 +106,9 @@ def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypa
         assert [field.origin for field in run.info().fields] == [(0, 0), (0, 40), (32, 0), (32, 40)]
         last = run.field(run.info().fields[-1]).result()
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[32:, 40:], last.labels)
+
+
+def test_a_second_model_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", "--model=demo", "--model=timber"])
+    assert "--model was given twice" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 """The options of every `semwire` subcommand."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from semwire.client.link import DEFAULT_ENDPOINT
@@ -43,10 +43,18 @@ def stage(text: str) -> dict[str, str]:
     return {"type": kind} | dict(setting.split("=", 1) for setting in settings)
 
 
+class _Once(Action):
+    """This action refuses a second value, where argparse would keep the last in silence."""
+
+    def __call__(self, parser: ArgumentParser, args: Namespace, value: object, option: str | None = None) -> None:
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{option} was given twice, and a worker serves one model; start a worker for each")
+        setattr(args, self.dest, value)
+
+
 def _model(command: ArgumentParser, library: bool = True) -> None:
-    command.add_argument(
-        "--model", type=Path, metavar="BUNDLE", help="default: the shipped class-free model; for pictures, timber"
-    )
+    summary = "default: the shipped class-free model; for pictures, timber"
+    command.add_argument("--model", type=Path, action=_Once, metavar="BUNDLE", help=summary)
     if library:
         summary = "name phases from these spectra, formulas or saved phases, or `starter`; may be repeated"
         command.add_argument("--library", type=Path, action="append", metavar="PATH", help=summary)

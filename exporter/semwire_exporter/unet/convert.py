@@ -24,6 +24,7 @@ from semwire_exporter.onnx_files import (
     write_bundle,
 )
 from semwire_exporter.unet.arrangement import Arrangement, CellGraph
+from semwire_exporter.unet.heads import with_logits
 from semwire_exporter.unet.precision import Trade, narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.channels import ChannelMap
@@ -32,6 +33,8 @@ from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.manifest import Manifest
 from semwire_node.inference.windowed import WindowedNetwork
+
+_WAVE_PX = 12
 
 Reference = Callable[[Tensor, CellGraph | None], Tensor]
 """From a scaled image and its graph to logits, at any scale."""
@@ -56,13 +59,20 @@ def convert_unet(
     samples: np.ndarray | None = None,
     trained_on: str = "",
 ) -> Converted:
-    """Write a torch module or an ONNX file, from (1, channels, h, w) scaled pixels to logits, as a bundle.
+    """Write a torch module or an ONNX file, from (1, channels, h, w) scaled pixels to logits or chances, as a bundle.
 
     Another `precision` needs `samples`: (n, channels, h, w) of typical input.
     """
     channels = len(image_scale)
     module = copy.deepcopy(unet).cpu().eval() if isinstance(unet, nn.Module) else None
-    block = export_unet(module, channels) if module else read_onnx(Path(str(unet)))
+    given = export_unet(module, channels) if module else read_onnx(Path(str(unet)))
+    find_tiling(given, channels)  # refuses by name what would not even run
+    block = with_logits(given, channels, len(classes))
+    if module and block is not given:
+        # The module gives no logits to compare with, so its own outputs are compared here.
+        image = torch.randn(1, channels, 256, 256, generator=torch.Generator().manual_seed(0))
+        check_difference(open_block(given)(image.numpy())[0], module(image).detach().numpy(), 1e-4)
+        module = None
 
     def reference(image: Tensor, graph: CellGraph | None) -> Tensor:
         return module(image) if module else torch.from_numpy(open_block(block)(image.numpy())[0])
@@ -128,7 +138,8 @@ def _write(
     outputs = open_block(blocks["unet"])(np.zeros((1, channels, 256, 256), np.float32))[0].shape[1]
     if outputs != (classes := len(described["network"]["classes"])) or classes < 2:
         raise InputError(
-            "bad_shape", f"the U-Net gives {outputs} logits for {classes} classes; it needs one each, for two or more"
+            "bad_shape",
+            f"the U-Net gives {outputs} outputs for {classes} classes; it needs one each, or none for the first",
         )
     if precision != "float32":
         if precision not in ("int8", "float16") or samples is None or len(samples) < 2:
@@ -160,13 +171,11 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
     windowed = WindowedNetwork(bundle, shape, unit)
     channels = ChannelMap.identity(count)
     windowed.take_points(streamed, channels)
-    for left, points in ((0, 2), (width // 2, height * width // 200)):
+    for left, points in ((0, 2), (width // 2, height * width // 10)):
         streamed.add_tile((0, left), image[:, left : left + width // 2])
         yx = rng.integers(0, shape, (points, 2), np.int32)
         data = (
-            rng.poisson(9, (points, count)).astype(np.uint16)
-            if network.kind == "counts"
-            else rng.normal(0, 1, (points, count))
+            rng.poisson(9, (points, count)).astype(np.uint16) if network.kind == "counts" else _heights(yx, count, rng)
         )
         for inputs in (streamed, whole) if network.layers else ():
             inputs.add_points(yx, data)
@@ -179,3 +188,8 @@ def _difference(bundle: Bundle, reference: Reference) -> float:
     pixels = ((streamed.image - network.image_offset) * network.image_scale).astype(np.float32)
     expected = interpolate(reference(torch.from_numpy(pixels).permute(2, 0, 1)[None], graph), shape, mode="bilinear")
     return check_difference(windowed.logits(), expected[0].numpy(), 1e-4)
+
+
+def _heights(yx: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Waves, for a relief model ignores points that have no relief in common with their neighbours."""
+    return np.sin(yx @ rng.uniform(0.5, 1, (2, count)) / _WAVE_PX) + rng.normal(0, 0.01, (len(yx), count))
