@@ -277,8 +277,15 @@ def test_the_flanks_of_one_material_are_joined_but_two_materials_as_far_apart_ar
         ("Biotite", 0.2, 600, True),
         ("Biotite", 0.2, 9000, False),
         ("Leucite", 1, 600, False),
+        ("Rhyolitic glass", 0.7, 9000, True),
+        ("Rhyolitic glass", 1, 9000, False),
     ],
 )
 def test_scattered_points_in_windows_need_more_to_be_named_as_a_silicate(name, company, counts, is_doubted):
     verdict = Verdict(name, (), False, ((Match(mineral(name), 0.0, np.zeros(0), True), 1.0),), ())
-    assert _may_be_a_blend(Reading(np.array([counts]), company=company), ("Si", "K", "Al"), verdict) == is_doubted
+    assert (
+        _may_be_a_blend(
+            Reading(np.array([counts]), hosts=(0,) if company < 1 else (), company=company), ("Si", "K", "Al"), verdict
+        )
+        == is_doubted
+    )

@@ -231,10 +231,13 @@ class WindowNamer:
 
 def _may_be_a_blend(reading: Reading, elements: tuple[str, ...], verdict: Verdict) -> bool:
     """Edges between common silicates can pass for almost any other, so scattered points need more for such a name."""
-    if not verdict.members or reading.company >= _SCATTERED or "Si" not in elements:
+    if not verdict.members or "Si" not in elements or not _ROCK_FORMING.issuperset(elements):
         return False
-    is_plain = reading.counts.sum() >= _COUNTS_IF_SCATTERED and verdict.members[0][0].mineral.commonness > _COMMON
-    return _ROCK_FORMING.issuperset(elements) and not is_plain
+    likeliest = verdict.members[0][0].mineral
+    if "Glass" in likeliest.groups:  # its range is that of blends, so it must have points well inside it
+        return bool(reading.hosts)
+    is_plain = reading.counts.sum() >= _COUNTS_IF_SCATTERED and likeliest.commonness > _COMMON
+    return reading.company < _SCATTERED and not is_plain
 
 
 def _is_dark(reading: Reading, run: Collection[Reading]) -> bool:
