@@ -25,7 +25,7 @@ from semwire_node.phases.folding import Folded, _Folding, _mark_fringes, fold
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.library import Entry, Library
 from semwire_node.phases.naming.descriptions import Reading
-from semwire_node.phases.naming.windows import _may_be_a_blend
+from semwire_node.phases.naming.windows import _doubted_if_scarce, _may_be_a_blend
 from semwire_node.phases.pooling import Points, Pools
 from tests.flawed import acquire
 from tests.scenes import many_phases, painted
@@ -289,3 +289,12 @@ def test_scattered_points_in_windows_need_more_to_be_named_as_a_silicate(name, c
         )
         == is_doubted
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "chance", "said"),
+    [("Pumpellyite", 0.85, None), ("Pumpellyite", 0.99, "Pumpellyite"), ("Zircon", 0.85, "Zircon")],
+)
+def test_windows_must_be_surer_of_a_scarce_mineral_that_has_no_group(name, chance, said):
+    verdict = Verdict(name, (), False, ((Match(mineral(name), 0.0, np.zeros(0), True), 1.0),), ())
+    assert _doubted_if_scarce(verdict, chance).name == said

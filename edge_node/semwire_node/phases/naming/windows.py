@@ -28,6 +28,8 @@ _WINDOWS_TO_TELL = 5
 _BLACK = 0.25
 _CLOSEST = 12
 _COMMON = 3
+# A scarce mineral with no group to stand in for it must be this likely.
+_SURE_IF_SCARCE = 0.97
 # A user's entry is this much likelier than a rock-forming mineral, and wins with this chance.
 _ENTRY_COMMONNESS = 2
 _ENTRY_CHANCE = 0.5
@@ -268,7 +270,7 @@ def _verdict(
         composition = np.average(draws.compositions[is_own], axis=0, weights=chances[is_own] + 1e-30)
         matches.append(Match(minerals[index], 0.0, composition, may_be_named(minerals[index], analysis)))
     left = max(1 - by_mineral[is_listed].sum(), 1e-9)
-    return _no_rarer_than_its_group(most_exact(matches, by_mineral[closest] / left))
+    return _doubted_if_scarce(most_exact(matches, by_mineral[closest] / left), by_mineral[closest[0]] / left)
 
 
 def _likeliest_entries(minerals: list[Mineral], by_mineral: np.ndarray) -> tuple[Entry | None, list[str]]:
@@ -281,11 +283,14 @@ def _likeliest_entries(minerals: list[Mineral], by_mineral: np.ndarray) -> tuple
     return ranked[0] if ranked and by_entry[ranked[0]] > _ENTRY_CHANCE else None, [entry.name for entry in ranked]
 
 
-def _no_rarer_than_its_group(verdict: Verdict) -> Verdict:
+def _doubted_if_scarce(verdict: Verdict, chance: float) -> Verdict:
     """One window's sensitivity can turn a common mineral into a scarce relative, and no other phase need show that."""
-    if verdict.is_group or not verdict.groups:
+    if verdict.is_group or not verdict.members:
         return verdict
     own = verdict.members[0][0].mineral
+    if not verdict.groups:
+        is_doubtful = own.commonness < _COMMON and chance < _SURE_IF_SCARCE
+        return _NO_VERDICT._replace(closest=verdict.closest) if is_doubtful else verdict
     commonest = max(each.commonness for each in nameable() if each.groups == own.groups)
     is_doubtful = own.commonness < min(commonest, _COMMON)
     return verdict._replace(name=own.groups[-1], is_group=True) if is_doubtful else verdict
