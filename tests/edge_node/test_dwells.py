@@ -12,6 +12,8 @@ from semwire.wire.messages import AddPoints, OpenField, Suggest, Timing
 from semwire_node.assembly import build_engine
 from semwire_node.evaluation.saving import Saving
 from semwire_node.evaluation.scorecard import Reference, Scorecard
+from semwire_node.inference.classfree.balance import favours
+from semwire_node.inference.classfree.changes import winners
 from semwire_node.instruments.dwelling import Dwelling
 from semwire_node.instruments.flaws import Flaws, with_flaws
 from semwire_node.instruments.local import LocalField
@@ -165,3 +167,13 @@ def test_blends_that_short_looks_find_along_edges_are_no_phases(default_bundle):
     cube = RNG(0).poisson(ndimage.gaussian_filter(2.0 * rates[rock.labels.clip(max=3)], (1, 1, 0))).astype(np.uint8)
     rock = replace(rock, channels=("Na", "Mg", "Al", "Si", "K", "Fe"), measure=Cube.of(cube))
     assert len(planned(default_bundle, rock, 3.0).close().classes) <= 6
+
+
+def test_favours_give_a_scarce_phase_the_pixels_that_its_chances_add_up_to():
+    scarce = np.linspace(0, 1, 5000) ** 3 * 0.7
+    phases = np.repeat([[0], [1], [-1], [-1]], len(scarce), axis=1).astype(np.int16)
+    chances = np.stack([1 - scarce, scarce, 0 * scarce, 0 * scarce]).astype(np.float32)
+    plain, _ = winners(phases, chances, np.arange(2), np.ones(2, np.float32))
+    labels, confidence = winners(phases, chances, np.arange(2), favours(phases, chances, 2))
+    assert plain.mean() < 0.7 * scarce.mean() and labels.mean() == pytest.approx(scarce.mean(), abs=0.003)
+    assert (confidence[labels != plain] < 0.5).all()

@@ -39,15 +39,20 @@ def adopt(held: Beliefs, points: np.ndarray, heard: Beliefs, scanned: np.ndarray
 
 
 @kernel
-def winners(phases: np.ndarray, chances: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's label and its probability."""
+def winners(
+    phases: np.ndarray, chances: np.ndarray, ids: np.ndarray, favours: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's label and its probability. A phase's favour counts in the choice, and not in the probability."""
     labels = np.full(phases.shape[1], -1, np.int16)
     confidence = np.zeros(phases.shape[1], np.float32)
+    best = np.zeros(phases.shape[1], np.float32)
     for seat in range(CANDIDATES):
         for n in range(len(labels)):
-            if phases[seat, n] >= 0 and chances[seat, n] > confidence[n]:
-                labels[n] = ids[phases[seat, n]]
+            phase = phases[seat, n]
+            if phase >= 0 and chances[seat, n] * favours[phase] > best[n]:
+                labels[n] = ids[phase]
                 confidence[n] = chances[seat, n]
+                best[n] = chances[seat, n] * favours[phase]
     for n in range(len(labels)):
         confidence[n] /= confidence[n] + np.float32(_MORE_OFTEN_WRONG) * (1 - confidence[n])
     return labels, confidence

@@ -142,6 +142,10 @@ class ClassFreeSegmenter:
         has_new_image = self._image is None or self._new_pixels > self._scaled_pixels / 2
         return has_doubled or has_new_image or self._fitted_edition != self._shared.edition
 
+    @property
+    def _has_planned_dwells(self) -> bool:
+        return self._inputs.has_dwells and bool(np.ptp(self._inputs.dwells_s[: self._points]) > 0)
+
     def _sorted_points(self, placed: Placement, image: ImageView) -> SortedPoints:
         counts = self._inputs.counts
         shared = self._shared
@@ -236,6 +240,7 @@ class ClassFreeSegmenter:
         else:
             fit, sample = yield from fitting.fit_phases(points.solid, registry, conditions)
         view = yield from fitting.view_of(fit, points, registry)
+        view.is_balanced = is_final and self._has_planned_dwells
         view.lean_on_company(points)
         view.tabulate(points)
         yield 3 * len(points.order)

@@ -98,6 +98,8 @@ class PhaseView:
         """After messages from the points around it."""
         self.table: GreyTable
         self.sides: SideOdds = []
+        self.is_balanced = False
+        """Whether a sweep is to set the `favours`."""
         self.hole: int | None = None
         """The phase that points have for their dose and their grey, and not for their spectrum."""
         self.doses = np.zeros(0, np.float32)
@@ -108,6 +110,7 @@ class PhaseView:
     def _hold(self, found: Found) -> None:
         self.found = found
         self.spectra = found.phases()
+        self.favours = np.ones(found.phase_count, np.float32)
         self._judge = found.judge()
 
     def add_phase(self, key: int, founder: Mixture) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from semwire_node.arrays import Work, slices
+from semwire_node.arrays import Work, evenly, slices
 from semwire_node.graph.dirty import DirtySet
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference.bundle import Block
+from semwire_node.inference.classfree.balance import favours
 from semwire_node.inference.classfree.changes import Votes, adopt, fill_between, mark_swayed, winners
 from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs
 from semwire_node.inference.classfree.image import ImageView
@@ -18,6 +19,7 @@ from semwire_node.inference.model import Patch
 
 _SLICE = 1000
 _LONE_POINTS = 3
+_BALANCING_PIXELS = 30_000
 
 Scene = tuple[JointGraph, ImageView, PhaseView]
 
@@ -47,6 +49,8 @@ class Voting:
         for part in slices(np.argsort(graph.yx[:, 0] * graph.shape[1] + graph.yx[:, 1]).astype(np.int32), _SLICE // 2):
             self._pool(scene, part)
             yield 12 * len(part)
+        if view.is_balanced and image.planes.scanned.any():
+            yield from self._balance(scene)
         for part in _lattice_slices(image.planes.scanned, on_lattice=True):
             self._vote(scene, part)
             yield 10 * len(part)
@@ -87,7 +91,18 @@ class Voting:
         """The labels that these points' pixels would have had without them, and their probabilities."""
         graph, _, view = scene
         rows, columns = graph.yx[points].T
-        return winners(*self._chances(scene, rows * graph.shape[1] + columns, True, 1), np.array(view.ids))
+        heard = self._chances(scene, rows * graph.shape[1] + columns, True, 1)
+        return winners(*heard, np.array(view.ids), view.favours)
+
+    def _balance(self, scene: Scene) -> Work:
+        _, image, view = scene
+        votes = []
+        for part in slices(evenly(np.flatnonzero(image.planes.scanned).astype(np.int32), _BALANCING_PIXELS), _SLICE):
+            votes.append(self._chances(scene, part, True))
+            yield 10 * len(part)
+        phases, chances = (np.hstack(parts) for parts in zip(*votes, strict=True))
+        view.favours = favours(phases, chances, len(view.ids))
+        yield 5 * _BALANCING_PIXELS
 
     def _chances(
         self, scene: Scene, pixels: np.ndarray, pooled: bool, skipped: int = 0
@@ -112,7 +127,8 @@ class Voting:
 
     def _vote(self, scene: Scene, pixels: np.ndarray) -> None:
         if len(pixels):
-            labels, confidence = winners(*self._chances(scene, pixels, True), np.array(scene[2].ids))
+            view = scene[2]
+            labels, confidence = winners(*self._chances(scene, pixels, True), np.array(view.ids), view.favours)
             _keep_lone_points(scene, pixels, labels, confidence)
             self._votes.labels[pixels] = labels
             self._votes.confidence[pixels] = confidence
