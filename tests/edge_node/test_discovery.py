@@ -203,10 +203,20 @@ def test_a_lookalike_of_an_earlier_fields_mineral_is_a_phase_of_its_own(default_
 def test_a_mineral_that_was_dropped_as_a_blend_of_a_blend_is_restored():
     rates = np.array([[80.0, 10, 5, 5], [10, 80, 5, 5], [10, 10, 75, 5]])
     sizes = np.array([1000.0, 1000, 50])
-    layout = SimpleNamespace(contacts=lambda: np.zeros((3, 3)))
+    layout = SimpleNamespace(contacts=np.zeros((3, 3)))
     folding = _Folding(Mixture(rates * sizes[:, None], sizes), layout, np.zeros((0, 4)))
     folding._drop(2, np.array([0.6, 0.4, 0]))
     assert folding.restore_a_blend() and folding.folded.is_pure.all() and folding.folded.owners.tolist() == [0, 1, 2]
+    assert not folding.restore_a_blend()
+
+
+def test_a_blend_of_one_end_of_a_zoned_mineral_is_not_restored():
+    core, rim, neighbour = np.array([[80.0, 10, 5, 5], [50, 10, 35, 5], [10, 80, 5, 5]])
+    sizes = np.array([1000.0, 1000, 1000, 100])
+    clusters = Mixture(np.array([core, rim, neighbour, 0.7 * rim + 0.3 * neighbour]) * sizes[:, None], sizes)
+    folding = _Folding(clusters, SimpleNamespace(contacts=np.zeros((4, 4))), np.zeros((0, 4)))
+    folding._drop(3, np.array([0, 0.7, 0.3, 0]))
+    folding._join(1, 0)
     assert not folding.restore_a_blend()
 
 
@@ -215,9 +225,8 @@ def test_a_blend_that_a_phase_graded_into_is_no_part_of_it_unless_it_fills_regio
     host, neighbour = np.array([[80.0, 10, 5, 5], [10, 80, 5, 5]])
     sizes = np.array([1000.0, 1000, 400])
     clusters = Mixture(np.array([host, neighbour, 0.6 * host + 0.4 * neighbour]) * sizes[:, None], sizes)
-    contacts = 1000 * np.array([[1, 0, 0], [0, 1, 0], [1 - coherence, 0, coherence]])
     folded = Folded(np.array([0, 1, 0]), np.ones(3, bool), np.arange(3), np.zeros(3))
-    sum(_mark_fringes(clusters, SimpleNamespace(contacts=lambda: contacts), folded))
+    sum(_mark_fringes(clusters, np.array([1, 1, coherence]), folded))
     assert folded.is_pure.tolist() == [True, True, is_pure]
 
 
@@ -226,7 +235,7 @@ def test_the_largest_cluster_is_a_blend_if_each_of_its_points_is_of_one_parent_o
     rates = np.array([[8.0, 1, 1, 1], [1, 8, 1, 1], [4.5, 4.5, 1, 1]])
     sizes = np.array([300.0, 300, 1000])
     points = np.random.default_rng(0).poisson(rates[np.arange(200) % 2 if are_mixed else np.full(200, 2)])
-    layout = SimpleNamespace(contacts=lambda: 1000 * np.eye(3), pooled_points=lambda *_: points.astype(np.float32))
+    layout = SimpleNamespace(contacts=1000 * np.eye(3), pooled_points=lambda *_: points.astype(np.float32))
     folding = _Folding(Mixture(rates * sizes[:, None], sizes), layout, np.zeros((0, 4)))
     assert folding.drop_if_blend(2) == are_mixed
 
@@ -268,6 +277,36 @@ def test_the_flanks_of_one_material_are_joined_but_two_materials_as_far_apart_ar
     noise = np.random.default_rng(1).standard_normal(4000).clip(-3, 3)
     assert folded_halves(0.4 + apart / 1.6 * noise, dose, is_sifted) == 1
     assert folded_halves(0.4 + apart / 2 * np.sign(noise), dose, is_sifted) == 2
+
+
+def sifted_phases(counts, labels):
+    """How many phases are left of these clusters of single, scattered points, whose sample shows wide gaps."""
+    around = np.random.default_rng(0).integers(len(labels), size=(len(labels), 8))
+    points = Points(lambda rows: counts[rows], around, np.zeros((len(labels), 2)), 1.0, np.ones(len(labels)))
+    clusters = Mixture.of(counts, np.eye(labels.max() + 1)[labels])
+    sample = 600 * shares(clusters.sums)[labels]
+    layout = Layout(Pools(points, np.arange(len(labels)), True), labels, sample, labels, points.areas)
+    return len(np.unique(complete(fold(clusters, layout, np.zeros((0, counts.shape[1])))).owners))
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+def test_strays_that_sifting_gathered_from_one_material_are_no_phase(is_real):
+    rng = np.random.default_rng(0)
+    rates = np.full((2000, 60), 1 / 6)
+    rates[:100, :3] *= 10 if is_real else 1
+    counts = rng.poisson(rates).astype(np.float32)
+    is_stray = counts[:, :3].sum(axis=1) > 2
+    assert sifted_phases(counts, is_stray.astype(int)) == 1 + is_real
+
+
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_a_matrix_with_more_or_less_dust_of_its_grains_is_one_phase(has_gap):
+    rng = np.random.default_rng(0)
+    binder, glass = np.array([[90.0, 4, 3, 3], [10, 60, 20, 10]])
+    dust = np.where(np.arange(3000) < 1000, 0, 0.35) if has_gap else rng.uniform(0, 0.45, 3000)
+    dust = np.append(dust, np.ones(100))
+    counts = rng.poisson(np.outer(1 - dust, binder) + np.outer(dust, glass)).astype(np.float32)
+    assert sifted_phases(counts, np.digitize(dust, [0.15, 0.9])) == 2 + has_gap
 
 
 @pytest.mark.parametrize(

@@ -27,14 +27,21 @@ def as_blend(counts: np.ndarray, size: float, others: Mixture, most_parents: int
     if not len(plentiful):
         return None
     sums, sizes = others.take(plentiful)
-    models = shares(sums)
-    weights = blend(counts, models, MOST_PARENTS if size < HANDFUL else 3 if size < 2 * HANDFUL else most_parents)
-    apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
+    most = MOST_PARENTS if size < HANDFUL else 3 if size < 2 * HANDFUL else most_parents
+    weights, apart, sigmas = best_blend(counts, sums, most)
     is_scarce = size < 0.5 * sizes[weights > 0.01].sum() + 1 and (size * weights < _MOST_OF_PARENT * sizes).all()
     leeway = leeway_of(size, bool((sizes[weights > 0.1] > size).all()))
     if not (is_scarce and (apart < leeway or sigmas < SIGMAS)):
         return None
-    return Blend(np.bincount(plentiful, weights, len(others.sizes)), float(apart))
+    return Blend(np.bincount(plentiful, weights, len(others.sizes)), apart)
+
+
+def best_blend(counts: np.ndarray, parents: np.ndarray, most: int) -> tuple[np.ndarray, float, float]:
+    """The weights of at most `most` of these sums; and how far the counts lie off, also in standard deviations."""
+    models = shares(parents)
+    weights = blend(counts, models, most)
+    apart, sigmas = distance(counts, weights @ models, 1 / (weights**2 / (parents.sum(axis=1) + 1e-6)).sum())
+    return weights, float(apart), float(sigmas)
 
 
 def leeway_of(size: float, may_be_pitted: bool) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import numpy as np
 
-from semwire_node.phases.counting import SAME, Mixture, distance, freedom, shares
+from semwire_node.phases.counting import SAME, Mixture, distance, gain_by_chance, shares
 
 MAX_PHASES = 1000
 # Beyond this many clusters, most splits would only part blends, so a half must have several spectra.
@@ -77,9 +77,8 @@ def _halve_if_worth_it(counts: np.ndarray, weights: np.ndarray, least: float) ->
 
 def _is_worth_it(halves: Mixture, gain: float) -> bool:
     minor, major = halves.sums[np.argsort(halves.sizes)]
-    by_chance = 1.1 * freedom(shares(minor + major) * minor.sum()) + 5
     apart = distance(minor, shares(major), major.sum())[0]
-    return bool(gain > by_chance and apart > 0.7 * SAME)
+    return bool(gain > gain_by_chance(halves) and apart > 0.7 * SAME)
 
 
 def _from_seeds(counts: np.ndarray, whole: Mixture, seeds: np.ndarray) -> Generator[int, None, Mixture]:

@@ -82,6 +82,12 @@ def freedom(expected: np.ndarray) -> np.ndarray:
     return (expected / (expected + 0.5)).sum(axis=-1)
 
 
+def gain_by_chance(halves: Mixture) -> float:
+    """By how many nats two clusters that were fitted to one material may explain its spectra better than one."""
+    minor = halves.sums[halves.sizes.argmin()]
+    return float(1.1 * freedom(shares(halves.sums.sum(axis=0)) * minor.sum()) + 5)
+
+
 def distance(counts: np.ndarray, model: np.ndarray, model_counts: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     """How far counts lie from the shares `model`, which were estimated from `model_counts` counts.
 

@@ -68,14 +68,13 @@ def discover(
     seeds = np.vstack([shares(known.sums), listed])
     sampled, sample = yield from _sample_of(pools)
     clusters = yield from cluster(sample, seeds)
-    if len(pools) < len(points.around):
-        labels = (yield from _assign(pools, clusters))[1]
-        if sifted := (yield from sift(pools, clusters, labels)):
-            pools = sifted
-            sampled, sample = yield from _sample_of(pools)
-            clusters = yield from cluster(sample, seeds)
+    assigned = yield from _assign(pools, clusters)
+    if len(pools) < len(points.around) and (sifted := (yield from sift(pools, clusters, assigned[1]))):
+        pools = sifted
+        sampled, sample = yield from _sample_of(pools)
+        assigned = yield from _assign(pools, (yield from cluster(sample, seeds)))
     for _ in range(_MOST_ROUNDS):
-        clusters, labels, misfits = yield from _assign(pools, clusters)
+        clusters, labels, misfits = assigned
         first_founded = len(clusters.sizes)
         clusters = yield from _found_clusters(pools, clusters, labels, misfits)
         is_used = np.bincount(labels, minlength=len(clusters.sizes)) > 0
@@ -85,6 +84,7 @@ def discover(
         folded = yield from fold(clusters, Layout(pools, labels, sample, labels[sampled], pools.areas[sampled]), seeds)
         if (founded & (folded.owners == np.arange(len(founded)))).sum() < _MANY_NEW or len(founded) >= MAX_PHASES:
             break
+        assigned = yield from _assign(pools, clusters)
     found, phase_of = _as_phases(clusters, folded)
     found = yield from _with_blends_counted(found, pools, np.flatnonzero(phase_of[labels] < 0))
     discovery = _Discovery(found, sample, pools.looks[sampled], phase_of[labels[sampled]])

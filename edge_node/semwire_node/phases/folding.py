@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.phases.blends import FEW, HANDFUL, MOST_PARENTS, Blend, as_blend, leeway_of
+from semwire_node.phases.blends import FEW, HANDFUL, MOST_PARENTS, Blend, as_blend, best_blend, leeway_of
 from semwire_node.phases.counting import SAME, SIGMAS, Mixture, blend, distance, freedom, shares
 from semwire_node.phases.grading import GAP, GRADED, Pair
 from semwire_node.phases.layout import Layout
@@ -44,6 +44,10 @@ _MIXED_LEEWAY = 0.012
 _MOST_OF_ONE = 0.85
 # The parents of such a cluster, or of a fringe, may be this many times scarcer than it.
 _MOST_OVER_PARENT = 16
+# The dusty end of a matrix has at least this many points, lies this near a blend, and is this much of the clean end.
+_FEWEST_DUSTED = 200
+_DUSTED_LEEWAY = 0.005
+_LEAST_OF_MATRIX = 0.45
 # A fringe is less coherent than this, at most this share of its phase, and made of others by at least this share.
 _FRINGE_COHERENCE = 0.3
 _MOST_FRINGE = 0.7
@@ -74,17 +78,31 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
                     yield 3000
             if (owners == before).all():
                 break
+    for index in np.argsort(folding.phases.sizes, kind="stable"):
+        if owners[index] == index and layout.pools.is_sifted:
+            folding.join_if_dusted(index)
+            yield 3000
     while folding.restore_a_blend():
         yield 3000 * len(folding.dropped)
-    yield from _mark_fringes(clusters, layout, folding.folded)
+    coherence = _coherence_of(np.diag(layout.contacts), layout.contacts.sum(axis=1))
+    yield from _mark_fringes(clusters, np.where(folding.is_dusted, 1, coherence), folding.folded)
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
 
 
-def _mark_fringes(clusters: Mixture, layout: Layout, folded: Folded) -> Iterator[int]:
+def _coherence_of(with_own_kind: np.ndarray, with_any: np.ndarray) -> np.ndarray:
+    """The share of a cluster's contacts that are with its own kind."""
+    return with_own_kind / (with_any + _DOUBTED_CONTACTS)
+
+
+def _fitted(counts: np.ndarray, parents: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights of the best blend of a few of these sums, and how far the counts lie from it."""
+    models = shares(parents)
+    weights = blend(counts, models, _PARENTS_AT_EDGES)
+    return weights, float(distance(counts, weights @ models, np.inf)[0])
+
+
+def _mark_fringes(clusters: Mixture, coherence: np.ndarray, folded: Folded) -> Iterator[int]:
     """A phase may have graded into its own blends with a neighbour. Those would pull its spectrum that way."""
-    contacts = layout.contacts()
-    coherence = np.diag(contacts) / (contacts.sum(axis=1) + _DOUBTED_CONTACTS)
-    models = shares(clusters.sums)
     for index in np.argsort(coherence, kind="stable")[: np.sum(coherence <= _FRINGE_COHERENCE)]:
         size = clusters.sizes[index]
         is_kin = (folded.owners == folded.owners[index]) & folded.is_pure
@@ -94,8 +112,7 @@ def _mark_fringes(clusters: Mixture, layout: Layout, folded: Folded) -> Iterator
         parents = parents[parents != index]
         if len(parents) < 2:
             continue
-        weights = blend(clusters.sums[index], models[parents], _PARENTS_AT_EDGES)
-        apart = distance(clusters.sums[index], weights @ models[parents], np.inf)[0]
+        weights, apart = _fitted(clusters.sums[index], clusters.sums[parents])
         foreign = weights * ~is_kin[parents]
         if apart < leeway_of(size, False) and foreign.sum() > _LEAST_FOREIGN:
             folded.is_pure[index] = False
@@ -111,9 +128,10 @@ class _Folding:
         self.folded = Folded(np.arange(count), np.ones(count, bool), np.arange(count), np.zeros(count))
         self.dropped: dict[int, np.ndarray] = {}
         """The clusters of each blend, by the one that stood for it."""
+        self.is_dusted = np.zeros(count, bool)
+        self._clusters = clusters
         self._roots = np.sqrt(shares(clusters.sums))
-        self._first_contacts = layout.contacts()
-        self._contacts = self._first_contacts.copy()
+        self._contacts = layout.contacts.copy()
         self._layout = layout
         self._seeds = seeds
         self._seed_roots = np.sqrt(seeds)
@@ -125,7 +143,8 @@ class _Folding:
         for rank, row in enumerate(np.argsort(apart, kind="stable")[:2]):
             other = int(nearest[row])
             is_near = apart[row] < SAME + FEW / 4 / self.phases.sizes[index]
-            is_one = is_near or (may_grade and self._grades_into(index, other, apart[row]))
+            is_one = is_near or self._is_noise_of(index, other)
+            is_one = is_one or (may_grade and self._grades_into(index, other, apart[row]))
             if (sigmas[row] < SIGMAS and not rank) or (is_one and not self._are_two_seeds(index, other, apart[row])):
                 self._join(index, other)
                 return True
@@ -145,18 +164,37 @@ class _Folding:
         if is_few and (same := self._diluted_with_hosts(index, *self._others(index))) is not None:
             self._join(index, same)
 
+    def join_if_dusted(self, index: int) -> None:
+        """A matrix may hold more or less dust of the grains in it, as a mortar's binder does.
+
+        Its dusty end is a blend that is too plentiful to be dropped, and single points show no gap to the clean end.
+        """
+        others = self._others(index)[0]
+        if self.phases.sizes[index] < _FEWEST_DUSTED or len(others) < 2:
+            return
+        weights, apart = _fitted(self.phases.sums[index], self.phases.sums[others])
+        main = int(others[weights.argmax()])
+        if apart > _DUSTED_LEEWAY or weights.max() < _LEAST_OF_MATRIX or self._are_two_seeds(index, main, np.inf):
+            return
+        is_plentiful = self.phases.sizes[main] > self.phases.sizes[index] / _MOST_OVER_PARENT
+        if is_plentiful and self._pair(index, main).density_of_points > GAP:
+            self.is_dusted |= self.folded.owners == index
+            self._join(index, main)
+
     def restore_a_blend(self) -> bool:
         """One that was a blend of another, which was then dropped too, may be no blend of the phases that are left."""
+        # A blend of one end of a zoned mineral is no blend of that mineral's mean, so the phases' parts stand too.
         standing = np.unique(self.folded.owners)
+        is_part = self.folded.is_pure & (self._clusters.sizes >= _FEWEST_PLACED)
+        parents = np.append(standing, self.folded.owners[is_part])
+        parent_sums = np.vstack([self.phases.sums[standing], self._clusters.sums[is_part]])
         excesses = {}
         for index in self.dropped:
             counts = self.phases.sums[index]
-            sums = self.phases.sums[standing]
-            weights = blend(counts, shares(sums), MOST_PARENTS)
-            if (is_remote := self._are_remote(index, standing, weights)).any():
-                sums = sums[~is_remote]
-                weights = blend(counts, shares(sums), MOST_PARENTS)
-            apart, sigmas = distance(counts, weights @ shares(sums), 1 / (weights**2 / (sums.sum(axis=1) + 1e-6)).sum())
+            weights, apart, sigmas = best_blend(counts, parent_sums, MOST_PARENTS)
+            by_phase = np.bincount(parents, weights)[standing]
+            if (is_remote := self._are_remote(index, standing, by_phase)).any():
+                _, apart, sigmas = best_blend(counts, parent_sums[~np.isin(parents, standing[is_remote])], MOST_PARENTS)
             if sigmas > SIGMAS:
                 excesses[index] = apart - _RESTORING * leeway_of(self.phases.sizes[index], True)
         best = max(excesses, key=lambda index: excesses[index], default=None)
@@ -170,8 +208,8 @@ class _Folding:
     def _are_remote(self, index: int, parents: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Blends lie beside their parents. Biotite is about chlorite and K-feldspar, but need not touch the second."""
         members = self.dropped[index]
-        contacts = self._first_contacts[members].sum(axis=0)
-        coherence = contacts[members].sum() / (contacts.sum() + _DOUBTED_CONTACTS)
+        contacts = self._layout.contacts[members].sum(axis=0)
+        coherence = _coherence_of(contacts[members].sum(), contacts.sum())
         if self.phases.sizes[index] < _FEWEST_PLACED or coherence < _LEAST_PLACED:
             return np.zeros(len(parents), bool)
         touched = np.bincount(self.folded.owners, contacts * ~members, len(members))[parents]
@@ -238,9 +276,7 @@ class _Folding:
         others = others[self.phases.sizes[others] > self.phases.sizes[index] / _MOST_OVER_PARENT]
         if len(others) < 2:
             return None
-        models = shares(self.phases.sums[others])
-        weights = blend(self.phases.sums[index], models, _PARENTS_AT_EDGES)
-        apart = float(distance(self.phases.sums[index], weights @ models, np.inf)[0])
+        weights, apart = _fitted(self.phases.sums[index], self.phases.sums[others])
         if apart > _MIXED_LEEWAY or weights.max() > _MOST_OF_ONE:
             return None
         counts = self._layout.pooled_points((self.folded.owners == index) & self.folded.is_pure, 2)
@@ -278,9 +314,8 @@ class _Folding:
         return self._coherence(index) > _COHERENT
 
     def _coherence(self, index: int) -> float:
-        """The share of its points' neighbours that are of its own kind."""
         contacts = self._contacts[index]
-        return contacts[index] / (contacts.sum() + _DOUBTED_CONTACTS)
+        return float(_coherence_of(contacts[index], contacts.sum()))
 
     def _seed_of(self, index: int) -> tuple[int, float]:
         """The seed that a phase fits, or -1, and how far it lies from the nearest."""
@@ -297,6 +332,11 @@ class _Folding:
         if first == second or min(first, second) < 0:
             return False
         return apart > 0.4 * 2 * np.sum((self._seed_roots[first] - self._seed_roots[second]) ** 2)
+
+    def _is_noise_of(self, index: int, other: int) -> bool:
+        if not self._layout.pools.is_sifted or self._coherence(index) >= _LEAST_PLACED:
+            return False
+        return self._pair(index, other).is_parted_by_noise()
 
     def _grades_into(self, index: int, other: int, apart: float) -> bool:
         return self._pair(index, other).grades(apart, self._is_coherent(index) and self._is_coherent(other))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from semwire_node.phases.counting import Mixture, density_between, places_along, shares
+from semwire_node.phases.counting import Mixture, density_between, gain_by_chance, places_along, shares
 from semwire_node.phases.layout import Layout
 from semwire_node.phases.sifting import UNLIKE
 
@@ -44,7 +44,7 @@ class Pair:
         if apart < GRADED:
             # Sifting leaves gaps where there were none, which only single points can see past.
             is_sifted = self.layout.pools.is_sifted and apart < UNLIKE
-            density = self._density_of_points if is_sifted else self.density
+            density = self.density_of_points if is_sifted else self.density
             return density > (_NO_DIP if self.layout.is_crowded else GAP)
         nats_a_point = apart * self.phases.sums.sum() / self.phases.sizes.sum()
         if apart < _PEAKED and nats_a_point >= _TELLING_NATS / 2 and self._peaks_between():
@@ -65,10 +65,10 @@ class Pair:
         if density < GAP or not self.layout.is_crowded:
             return density
         # Where such points are sparse, a pool may span two minerals of one grey. The longer looks among them do not.
-        return min(density, self._density_of_points)
+        return min(density, self.density_of_points)
 
     @cached_property
-    def _density_of_points(self) -> float:
+    def density_of_points(self) -> float:
         counts, areas = self.layout.single_points(self.is_own | self.is_others)
         return density_between(counts, *self._ends, areas)
 
@@ -77,7 +77,17 @@ class Pair:
         smaller, larger = np.sort(self.phases.sizes)
         if self.layout.is_crowded or larger > _MOST_OVER_FLANK * smaller:
             return False
-        return self.density > _PEAK and self._density_of_points > _PEAK
+        return self.density > _PEAK and self.density_of_points > _PEAK
+
+    def is_parted_by_noise(self) -> bool:
+        """Sifting sorts points by their own counts, so it can make a cluster of one material's strays.
+
+        Two true materials explain all their single points better than their sum does.
+        """
+        counts = self.layout.single_points(self.is_own | self.is_others)[0]
+        whole = self.phases.grouped(np.zeros(2, int), 1)
+        gain = (self.phases.posterior(counts)[1] - whole.posterior(counts)[1]).sum(dtype=float)
+        return gain < gain_by_chance(self.phases) * min(len(counts) / whole.sizes[0], 1)
 
     def _reaches_beyond(self) -> bool:
         """The blends of two minerals lie only between them, where one material that varies reaches past both."""

@@ -32,6 +32,7 @@ class Layout:
         low, high = np.quantile(self.pools.points.areas, [0.1, 0.9])
         return bool(high > _CROWDED * low)
 
+    @cached_property
     def contacts(self) -> np.ndarray:
         """(clusters, clusters): how often a point of one has a neighbour of the other.
 
