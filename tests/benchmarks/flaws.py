@@ -60,9 +60,14 @@ def clean_map(specimen):
     return acquire(engine(), specimen, sampling="adaptive").close()
 
 
+def mapped_anew(specimen, seed, flaws=None, **sampling):
+    """A stored map gives the same counts every time, so adaptive runs differ by their audits, which follow the name."""
+    return acquire(engine(), replace(specimen, name=f"draw {seed}"), flaws, seed=seed, **sampling).close()
+
+
 def ratios(specimen, flaws, cleans, **sampling):
     """Of the mean errors with and without the flaws: over the whole field, and where the beam can reach."""
-    results = [acquire(engine(), specimen, flaws, seed=seed, **sampling).close() for seed in range(len(cleans))]
+    results = [mapped_anew(specimen, seed, flaws, **sampling) for seed in range(len(cleans))]
     beam = flaws.registration(specimen.shape).aim(np.argwhere(np.ones(specimen.shape)), flaws.points / 2)
     reached = ((beam >= 0) & (beam < specimen.shape)).all(axis=1).reshape(specimen.shape)
     errors = [
@@ -80,17 +85,18 @@ def ratios(specimen, flaws, cleans, **sampling):
 def registration(report, data):
     """Means of five draws of random points."""
     for specimen in (real_map(data / name) for name in TEST_MAPS):
-        cleans = [acquire(engine(), specimen, seed=seed).close() for seed in range(5)]
+        cleans = [mapped_anew(specimen, seed) for seed in range(5)]
         for what, flaws in MOVES.items():
             ratio, detail = ratios(specimen, flaws, cleans)
             report.target(f"{specimen.name}, random points, {what}: error", ratio, "<=", 1.15, "x", detail)
 
 
 def adaptive_registration(report, data):
-    """One run each, for a stored map gives the same counts every time."""
+    """Means of three runs."""
     for specimen in (real_map(data / name) for name in TEST_MAPS):
+        cleans = [mapped_anew(specimen, seed, sampling="adaptive") for seed in range(3)]
         for what, flaws in MOVES.items():
-            ratio, detail = ratios(specimen, flaws, [clean_map(specimen)], sampling="adaptive")
+            ratio, detail = ratios(specimen, flaws, cleans, sampling="adaptive")
             report.target(f"{specimen.name}, {what}: error", ratio, "<=", 1.15, "x", detail)
 
 

@@ -146,6 +146,12 @@ def test_a_few_failed_checks_do_not_move_a_share_and_one_phase_is_not_certain():
     assert Tables([field(np.ones_like(labels), _confidence=confidence)]).modal["area_low_pct"][0] < 99.9
 
 
+def test_what_one_of_two_phases_may_gain_the_other_may_lose():
+    labels = np.where(np.arange(100) < 20, 2, 1) * np.ones((100, 1), np.int16)
+    modal = Tables([field(labels, _confidence=np.full(labels.shape, 245, np.uint8))]).modal
+    np.testing.assert_allclose(modal["area_low_pct"] + modal["area_high_pct"][::-1], 100, atol=1e-3)
+
+
 def test_a_grains_spectrum_is_summed_across_fields(particles):
     halves = [field(particles[:, :35]), field(particles[:, 35:], (0, 35))]
     points = {"(0, 0)": [[12, 33], [5, 5], [0, 0]], "(0, 35)": [[12, 2], [12, 2]]}

@@ -29,7 +29,8 @@ _ERRORS_FOR_TRUST = (0.38, 0.55)
 # This share of the pixels that a phase may gain or lose is mistaken in one direction.
 _ONE_SIDED = 0.7
 # Two like minerals may pass for one phase, or one for two. That doubt grows with the map's whole doubt and slowly
-# with the phase's share, and is larger upwards, for a scarce mineral hides in a common one.
+# with the phase's share. A scarce mineral hides in a common one, so it is larger upwards for the first, by these
+# factors, and downwards for the second.
 _PHASE_DOUBT = (0.32, 0.68)
 _PHASE_POWER = 0.3
 # Even a map of one phase may have missed another.
@@ -104,7 +105,8 @@ class Doubts:
         squares += (_ONE_SIDED * worse * (flows.sum(axis=0) + flows.sum(axis=1))) ** 2
         share = best / best.sum()
         unlike = self._audited_doubt * (share * np.maximum(1 - share, _LEAST_REST)) ** _PHASE_POWER
-        below, above = (np.sqrt(squares + (factor * unlike) ** 2) for factor in _PHASE_DOUBT)
+        factors = (np.interp(rest, (0, 1), _PHASE_DOUBT) for rest in (share, 1 - share))
+        below, above = (np.sqrt(squares + (factor * unlike) ** 2) for factor in factors)
         return Shares(best, np.maximum(best - below, 0), best + above)
 
     def missed_contacts(self, keys: list[int]) -> np.ndarray:
