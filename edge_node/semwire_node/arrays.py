@@ -35,14 +35,19 @@ def _warn_of_no_cache() -> None:
     )
 
 
-def kernel[F: Callable[..., Any]](function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F, **options: bool) -> F:
     """Compile with Numba. The GIL is released, so the socket thread keeps answering."""
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FINITE)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FINITE, **options)(function)
     try:
         compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our own class
     except RuntimeError:
         _warn_of_no_cache()
     return compiled
+
+
+def borrowing[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that makes no array, and so need not count references. Numba's counting can cost more than the work."""
+    return kernel(function, _nrt=False)
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:

@@ -69,6 +69,7 @@ ROUTES: dict[type, Route] = {
     m.GetPicture: Route(Engine.ask_target),
     m.GetPhases: Route(Engine.sum_phases),
     m.ListRuns: Route(Engine.list_runs),
+    m.ListModels: Route(Engine.list_models),
     m.Hello: Route(Service.SOCKET),
     m.Ping: Route(Service.SOCKET),
     m.GetStatus: Route(Service.SOCKET),

@@ -11,7 +11,7 @@ from semwire.wire.messages import Channels
 from semwire_exporter.config import Config
 from semwire_node.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DataFacts(Settings):
@@ -52,6 +52,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError:
         saved = None
-    if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
-        raise InputError("bad_file", f"{path} is not a version {FORMAT_VERSION} checkpoint of `semwire-export train`")
+    if not isinstance(saved, dict) or saved.get("format_version") not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            "bad_file", f"{path} is not a checkpoint of `semwire-export train`, up to version {FORMAT_VERSION}"
+        )
+    if saved["format_version"] == 1 and saved["config"]["model"]["type"] == "gat":
+        saved["config"]["model"]["architecture"] = "thesis"
+    saved["format_version"] = FORMAT_VERSION
     return Checkpoint.parse(saved, path)

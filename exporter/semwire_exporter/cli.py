@@ -3,12 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from semwire.errors import InputError
+from semwire.wire.messages import EnergyAxis
 from semwire_exporter.config import Config
 from semwire_exporter.convert import convert_checkpoint
+from semwire_exporter.gat.convert import convert_gat
+from semwire_exporter.own_code import load_model
 from semwire_exporter.training import train
 from semwire_exporter.unet.convert import convert_unet
 from semwire_exporter.xray.calibration import calibrate, read_standards, write_table
 from semwire_node.cli.failures import run_command
+from semwire_node.graph.joint import GraphSettings
 
 
 def _train(args: Namespace) -> None:
@@ -23,9 +28,34 @@ def _convert(args: Namespace) -> None:
         print(converted.trade)
 
 
+def _gat(args: Namespace) -> None:
+    module = load_model(args.model, args.weights)
+    if isinstance(module, Path):
+        raise InputError(
+            "bad_value", f"{args.model} is not FILE.py:NAME; a graph network's layers cannot be told from its ONNX file"
+        )
+    difference = convert_gat(
+        module,
+        load_model(args.embedding, args.embedding_weights),
+        args.out,
+        channels=args.channels or EnergyAxis(args.axis[0], args.axis[1], int(args.axis[2])),
+        classes=args.classes,
+        kind=args.kind,
+        beam_kv=args.beam_kv,
+        image_offset=args.image_offset,
+        image_scale=args.image_scale,
+        graph={"lift": args.lift, "k": args.k, "reach_px": args.reach_px},
+    )
+    print(f"wrote {args.out}; streamed point by point, its logits are within {difference:.1e} of the module's")
+
+
 def _unet(args: Namespace) -> None:
     converted = convert_unet(
-        args.file, args.out, classes=args.classes, image_offset=args.image_offset, image_scale=args.image_scale
+        load_model(args.model, args.weights),
+        args.out,
+        classes=args.classes,
+        image_offset=args.image_offset,
+        image_scale=args.image_scale,
     )
     print(f"wrote {args.out}; streamed in tiles, its outputs are within {converted.difference:.1e} of a whole image's")
 
@@ -34,6 +64,32 @@ def _calibrate(args: Namespace) -> None:
     standards = read_standards(args.spectra)
     write_table(calibrate(standards), args.out)
     print(f"wrote {args.out}, fitted to {len(standards)} spectra of standards")
+
+
+def _add_own_model(parser: ArgumentParser, sources: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"{sources} of a module, or of what makes one")
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="its state_dict, from torch.save")
+    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    parser.add_argument("--classes", nargs="+", required=True, metavar="NAME", help="in the order of its outputs")
+    parser.add_argument("--image-offset", type=float, nargs="+", default=[0.0], metavar="X", help="for each channel")
+    parser.add_argument("--image-scale", type=float, nargs="+", default=[1.0], metavar="X", help="for each channel")
+
+
+def _add_own_graph_network(parser: ArgumentParser) -> None:
+    _add_own_model(parser, "FILE.py:NAME")
+    parser.add_argument("--embedding", required=True, metavar="MODEL", help="an ONNX file, or FILE.py:NAME")
+    parser.add_argument("--embedding-weights", type=Path, metavar="FILE")
+    channels = parser.add_mutually_exclusive_group(required=True)
+    channels.add_argument("--channels", nargs="+", metavar="NAME", help="what the embedding takes, by name")
+    channels.add_argument(
+        "--axis", type=float, nargs=3, metavar=("OFFSET_KEV", "STEP_KEV", "COUNT"), help="or by energy"
+    )
+    parser.add_argument("--kind", choices=("counts", "values"), default="counts")
+    parser.add_argument("--beam-kv", type=float, metavar="KV")
+    parser.add_argument("--k", type=int, default=GraphSettings.k, help="how many points each pixel joins")
+    parser.add_argument("--lift", type=float, default=GraphSettings.lift, metavar="PX")
+    parser.add_argument("--reach-px", type=float, metavar="PX")
+    parser.set_defaults(run=_gat)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -56,13 +112,10 @@ def main(argv: list[str] | None = None) -> int:
         help="of a U-Net, if it is faster here",
     )
     converting.set_defaults(run=_convert)
-    wrapping = commands.add_parser("unet", help="write your own U-Net, from an ONNX file, as a bundle")
-    wrapping.add_argument("file", type=Path, metavar="ONNX")
-    wrapping.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
-    wrapping.add_argument("--classes", nargs="+", required=True, metavar="NAME", help="the background first")
-    wrapping.add_argument("--image-offset", type=float, nargs="+", default=[0.0], metavar="X", help="for each channel")
-    wrapping.add_argument("--image-scale", type=float, nargs="+", default=[1.0], metavar="X", help="for each channel")
+    wrapping = commands.add_parser("unet", help="write your own U-Net as a bundle")
+    _add_own_model(wrapping, "an ONNX file, or FILE.py:NAME")
     wrapping.set_defaults(run=_unet)
+    _add_own_graph_network(commands.add_parser("gat", help="write your own graph network as a bundle"))
     calibrating = commands.add_parser("calibrate", help="fit the node's X-ray table to spectra of standards")
     calibrating.add_argument("spectra", type=Path, metavar="NPZ")
     calibrating.add_argument("--out", type=Path, required=True, metavar="TABLE")

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from semwire.wire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
@@ -11,15 +20,22 @@ from semwire_node.instruments.simulator import Recipe
 from semwire_node.settings import Settings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+# A pixel can choose its grain only if it has several points to choose from.
+_GUIDED_POINTS = 8
 
 
 class ModelSize(Settings):
     type: Literal["gat", "class-free", "gain", "unet", "edges", "regions"] = "gat"
+    architecture: Literal["guided", "thesis"] = "guided"
     layers: PositiveInt = 3
     channels: PositiveInt = 16
     heads: PositiveInt = 2
     embedding: PositiveInt = 64
     relief_px: NonNegativeInt = 0
+
+    @property
+    def is_guided(self) -> bool:
+        return self.type == "gat" and self.architecture == "guided"
 
 
 class UNetSize(Settings):
@@ -93,7 +109,7 @@ class Config(Settings):
     model: ModelSize = ModelSize()
     unet: UNetSize = UNetSize()
     regions: RegionTraining = RegionTraining()
-    graph: GraphSettings = GraphSettings()
+    graph: Annotated[GraphSettings, Field(default_factory=dict, validate_default=True)]
     training: Schedule = Schedule()
     augment: Augment = Augment()
     spectra: str | None = None
@@ -108,8 +124,18 @@ class Config(Settings):
     stages: tuple[dict[str, Any], ...] = ()
     defects: DefectRule = DefectRule()
 
+    @field_validator("graph", mode="before")
+    @classmethod
+    def _with_default_k(cls, graph: Any, info: ValidationInfo) -> Any:
+        is_guided = "model" in info.data and info.data["model"].is_guided
+        return {"k": _GUIDED_POINTS} | graph if is_guided and isinstance(graph, dict) else graph
+
     @model_validator(mode="after")
     def _check(self) -> Config:
+        if self.model.is_guided and min(self.model.layers, self.model.embedding) < 2:
+            raise ValueError(
+                "the guided network needs layers and embedding of 2 or more; or set architecture = 'thesis'"
+            )
         if not (self.maps or self.simulated or self.images or self.timber or self.grains):
             raise ValueError("there is nothing to train on; add [[maps]], [[images]], [simulated] or [timber]")
         if self.model.type in ("gat", "class-free", "gain") and (self.images or self.timber):

@@ -69,7 +69,7 @@ def _convert_graph(saved: Checkpoint, out: str | PathLike[str]) -> float:
     network = examples.GatNetwork(config, data)
     network.load_state_dict(saved.best_weights)
     return convert_gat(
-        list(network.layers),
+        network.layers,
         network.embedding,
         out,
         name=config.name,

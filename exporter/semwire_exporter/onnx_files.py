@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,10 @@ from google.protobuf.message import DecodeError
 from semwire.errors import InputError, SemwireError
 from semwire_node.chemistry.colors import BACKGROUND, class_color
 from semwire_node.chemistry.minerals import RESIN
-from semwire_node.inference.bundle import MANIFEST, Block, Bundle, providers
+from semwire_node.inference.blocks import Block
+from semwire_node.inference.bundle import MANIFEST, Bundle
 from semwire_node.inference.manifest import Manifest
-
-OPSET = 18
+from semwire_node.inference.written_blocks import OPSET
 
 
 def export_module(
@@ -27,9 +28,12 @@ def export_module(
 ) -> onnx.ModelProto:
     """The module as ONNX, with the `dynamic` axis or axes of each input free."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    free = [dict.fromkeys(np.atleast_1d(axes).tolist(), torch.export.Dim.DYNAMIC) for axes in dynamic]
+    free = torch.export.ShapesCollection()
+    for example, axes in zip(examples, dynamic, strict=True):
+        free[example] = dict.fromkeys(np.atleast_1d(axes).tolist(), torch.export.Dim.DYNAMIC)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(module.eval(), examples, dynamic_shapes=free, opset_version=OPSET, verbose=False)
+        shapes = free.dynamic_shapes(module, examples)
+        program = torch.onnx.export(module.eval(), examples, dynamic_shapes=shapes, opset_version=OPSET, verbose=False)
     assert program is not None
     model = program.model_proto
     # The exporter records stack traces, and with them the paths of the machine it ran on.
@@ -44,6 +48,16 @@ def export_module(
     return model
 
 
+@contextmanager
+def refusing_by_cause(what: str) -> Iterator[None]:
+    """torch's own account of a failed export runs to pages."""
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError("unsupported_layer", f"{what}: {cause}") from None
+
+
 def read_onnx(path: Path) -> onnx.ModelProto:
     try:
         return onnx.load(path)
@@ -52,7 +66,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def open_block(model: onnx.ModelProto) -> Block:
-    return Block(model.SerializeToString(), providers("auto"), 1)
+    return Block(model.SerializeToString())
 
 
 def class_entries(names: Sequence[str]) -> list[dict[str, str]]:
@@ -117,7 +131,7 @@ def write_bundle(
             _write_files(draft, *narrowed)
         shutil.copytree(draft, out, dirs_exist_ok=True)
     for file in replaced:
-        if file.suffix == ".onnx" and file.stem not in blocks:
+        if file.suffix == ".onnx" and file.stem not in (narrowed[1] if narrowed else blocks):
             file.unlink()
     return measured
 

@@ -1,7 +1,10 @@
 """The engine beside PyTorch Geometric: the same weights, graph and thread count, in one process."""
 
+import gc
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +13,7 @@ from torch_geometric.utils import k_hop_subgraph
 
 from semwire.wire.messages import AddPoints, AddTile, EnergyAxis, OpenField, StartRun
 from semwire_exporter import convert_gat
-from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features
 from semwire_exporter.sources import MODEL_AXIS
 from semwire_node.assembly import build_engine
 from semwire_node.channels import match_channels
@@ -21,22 +24,38 @@ from semwire_node.instruments.simulator import simulate
 from semwire_node.warmup import warm_up
 from tests.benchmarks.report import timed
 from tests.edge_node.in_memory import live_part
+from tests.networks import SkipsAndNorms
 from tests.reference import joint_edges
 
 ADDRESS = ("bench", 0, "run", "field")
+SQUARE = np.ones((768, 768), np.float32)
+# Of the thesis model. Layers pool 32, 32 and 26 values over 10 edges, and the first two also into points; an edge takes
+# about 25 operations for each of 2 heads; and the projections are 1 × 36, 32 × 36, 32 × 30 and 26 × 13.
+FLOP_A_PIXEL = 2 * (90 * 10 + 64) + 32 * 2 * 25 + 2 * (36 + 32 * 36 + 32 * 30 + 26 * 13)
+
+
+class Exported(NamedTuple):
+    bundle: Bundle
+    on_two_threads: Bundle
+    embedding: torch.nn.Module
+    network: torch.nn.Module
 
 
 @cache
-def thesis_model():
+def exported(make):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    embedding, layers = SpectrumEmbedding(len(MODEL_AXIS), 64), gat_layers(65, 13)
+    embedding, network = SpectrumEmbedding(len(MODEL_AXIS), 64), make(65, 13).eval()
     with tempfile.TemporaryDirectory() as folder:
-        convert_gat(layers, embedding, folder, channels=MODEL_AXIS, classes=[f"class {i}" for i in range(13)])
-        bundle = Bundle(folder, "cpu")
-    warm_up(bundle)
-    return bundle, embedding, layers
+        convert_gat(network, embedding, folder, channels=MODEL_AXIS, classes=[f"class {i}" for i in range(13)])
+        bundles = Bundle(folder), Bundle(folder, threads=2)
+    warm_up(bundles[0])
+    return Exported(*bundles, embedding, network)
+
+
+def thesis_model():
+    return exported(gat_layers)
 
 
 class Scene:
@@ -48,8 +67,8 @@ class Scene:
         yx = rng.permutation(pattern("random", (side, side), 0.01 + spare / side**2, rng))
         self.yx, self.counts, self.first = yx, self.specimen.measure(yx, rng), len(yx) - spare
 
-    def ours(self):
-        engine = build_engine(thesis_model()[0])
+    def ours(self, bundle=None):
+        engine = build_engine(bundle or thesis_model().bundle)
         engine.apply(StartRun(*ADDRESS[:3], 1.0, self.specimen.channels))
         engine.apply(OpenField(*ADDRESS, self.specimen.shape))
         engine.apply(AddTile(*ADDRESS, (0, 0), self.specimen.image))
@@ -60,11 +79,20 @@ class Scene:
         engine.apply(AddPoints(*ADDRESS, self.yx[start:stop], self.counts[start:stop]))
         engine.finish()
 
+    def one_point_ms(self, bundle=None):
+        engine = self.ours(bundle)
+        times = [timed(self.add, engine, n, n + 1)[0] for n in range(self.first, len(self.yx))]
+        return 1000 * np.median(times), engine
+
+    def whole_field_s(self, bundle=None):
+        gc.collect()  # so that it reuses the memory of the field before, as the peer does
+        return timed(self.ours, bundle)
+
     def pyg_graph(self, count):
         edges, lengths = joint_edges(np.ones(self.specimen.shape, bool), self.yx[:count], GraphSettings())
         spectra = match_channels(self.specimen.channels, MODEL_AXIS).apply(self.counts[:count])
         pixels = torch.from_numpy(self.specimen.image.reshape(-1, 1) / np.float32(65535))
-        nodes = joint_features(pixels, thesis_model()[1](torch.from_numpy(spectra)))
+        nodes = joint_features(pixels, thesis_model().embedding(torch.from_numpy(spectra)))
         return nodes, torch.from_numpy(edges), torch.from_numpy(lengths).float()
 
     def agreement(self, engine, pixels, labels):
@@ -74,7 +102,7 @@ class Scene:
 
 
 def pyg_labels(nodes, edges, lengths):
-    return run_layers(thesis_model()[2], nodes, edges, lengths).argmax(dim=1)
+    return thesis_model().network(nodes, edges, lengths[:, None]).argmax(dim=1)
 
 
 def k_hop(nodes, edges, lengths):
@@ -85,8 +113,7 @@ def k_hop(nodes, edges, lengths):
 
 def one_point(report, data):
     scene = Scene(500)
-    engine, theirs, forward = scene.ours(), [], []
-    ours = [timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))]
+    (ours_ms, engine), theirs, forward = scene.one_point_ms(), [], []
     for count in range(len(scene.yx) - 11, len(scene.yx) + 1):
         nodes, edges, lengths = scene.pyg_graph(count)  # the peer is not charged for updating its graph
         cut_s, (kept, subgraph) = timed(k_hop, nodes, edges, lengths)
@@ -95,19 +122,14 @@ def one_point(report, data):
         forward.append(run_s)
     changed = torch.isin(kept, k_hop_subgraph(len(nodes) - 1, 3, edges)[0]) & (kept < 500 * 500)
     assert scene.agreement(engine, kept[changed], labels[changed]) > 0.999
-    ours_ms, theirs_ms, forward_ms = (1000 * np.median(times) for times in (ours, theirs, forward))
-    detail = f"{ours_ms:.2f} ms against {theirs_ms:.0f} ms, of which {forward_ms:.0f} ms is the forward pass"
-    report.target("one new point, against PyG on the k-hop subgraph", theirs_ms / ours_ms, ">=", 50, "x", detail)
+    for what, times, least in (("PyG on the k-hop subgraph", theirs, 120), ("its forward pass alone", forward, 50)):
+        theirs_ms = 1000 * np.median(times)
+        detail = f"{ours_ms:.2f} ms against {theirs_ms:.0f} ms"
+        report.target(f"one new point, against {what}", theirs_ms / ours_ms, ">=", least, "x", detail)
 
 
 def field_size(report, data):
-    medians = []
-    for side in (256, 2048):
-        scene = Scene(side, spare=100)
-        engine = scene.ours()
-        medians.append(
-            1000 * np.median([timed(scene.add, engine, n, n + 1)[0] for n in range(scene.first, len(scene.yx))])
-        )
+    medians = [Scene(side, spare=100).one_point_ms()[0] for side in (256, 2048)]
     detail = f"{medians[1]:.2f} ms against {medians[0]:.2f} ms"
     report.target("one new point, 2048² against 256²", medians[1] / medians[0], "<=", 1.5, "x", detail)
 
@@ -116,14 +138,50 @@ def whole_field(report, data):
     scene, ours, theirs = Scene(500), [], []
     thesis_model()
     for _ in range(5):
-        ours_s, engine = timed(scene.ours)
+        engine = None
+        ours_s, engine = scene.whole_field_s()
         theirs_s, labels = timed(lambda: pyg_labels(*scene.pyg_graph(scene.first)))
         ours.append(ours_s)
         theirs.append(theirs_s)
     assert scene.agreement(engine, np.s_[:], labels[: 500 * 500]) > 0.999
     ours_s, theirs_s = np.median(ours), np.median(theirs)
     detail = f"{1000 * ours_s:.0f} ms against {1000 * theirs_s:.0f} ms"
-    report.target("a whole field, against SciPy + PyG", theirs_s / ours_s, ">=", 4, "x", detail)
+    report.target("a whole field, against SciPy + PyG", theirs_s / ours_s, ">=", 12, "x", detail)
+    rate = 2 * len(SQUARE) ** 3 / min(timed(np.dot, SQUARE, SQUARE)[0] for _ in range(10))
+    limit_s = FLOP_A_PIXEL * 500**2 / rate
+    report.figure("its limit", f"{1000 * limit_s:.0f} ms at {rate / 1e9:.0f} Gflop/s; we reach {limit_s / ours_s:.0%}")
+
+
+def two_threads(report, data):
+    scene, model, gains, peers = Scene(500), thesis_model(), [], []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(7):
+            seconds, maps = [], []
+            for bundle in (model.bundle, model.on_two_threads):
+                engine = None
+                took_s, engine = scene.whole_field_s(bundle)
+                seconds.append(took_s)
+                maps.append(live_part(engine, "field").segmenter.logits(np.arange(0, 500**2, 7)))
+            assert np.array_equal(*maps)
+            gains.append(seconds[0] / seconds[1])
+            one, two = (timed(lambda m=each: list(m(SQUARE.dot, [SQUARE] * 8)))[0] for each in (map, pool.map))
+            peers.append(one / two)
+    gain, peer = np.median(gains), np.median(peers)
+    detail = f"{gain:.2f}x against a matrix product's {peer:.2f}x"
+    report.target("a whole field on two threads, of a matrix product's gain", 100 * gain / peer, ">=", 85, "%", detail)
+
+
+def other_layers(report, data):
+    scene, bundles = Scene(500), (thesis_model().bundle, exported(SkipsAndNorms).bundle)
+    for what, ms in (
+        ("one new point", lambda bundle: scene.one_point_ms(bundle)[0]),
+        ("a whole field", lambda bundle: 1000 * scene.whole_field_s(bundle)[0]),
+    ):
+        plain, other = np.median([[ms(bundle) for bundle in bundles] for _ in range(5)], axis=0)
+        detail = f"{other:.2f} ms against {plain:.2f} ms"
+        report.target(
+            f"GATv2 with skips and norms, {what}, against the plain GAT", other / plain, "<=", 1.5, "x", detail
+        )
 
 
 def thesis_weights(report, data):

@@ -7,6 +7,8 @@ PARTS = (
     peers.one_point,
     peers.field_size,
     peers.whole_field,
+    peers.two_threads,
+    peers.other_layers,
     wire.throughput,
     wire.latency,
     wire.memory,

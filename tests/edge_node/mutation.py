@@ -69,6 +69,7 @@ def examples(bundle):
         m.GetPicture(1, "r", "strip", 0, 5),
         m.GetPhases(1, "r"),
         m.ListRuns(1, "r", limit=2),
+        m.ListModels(1),
         m.Subscribe(1, "r", None, True, (("r", "strip", 3),), identities=("x",)),
         m.Credit(1, 1),
         m.Unsubscribe(),

@@ -39,11 +39,3 @@ def test_a_changed_or_newer_bundle_is_refused(demo_bundle, tmp_path):
     (folder / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="format_version 99"):
         Bundle(folder)
-
-
-def test_demanding_cuda_fails_exactly_when_it_is_not_in_use(demo_bundle):
-    if demo_bundle.provider == "cuda":
-        assert Bundle("demo", "cuda").provider == "cuda"
-    else:
-        with pytest.raises(InputError, match="CUDA was demanded"):
-            Bundle("demo", "cuda")

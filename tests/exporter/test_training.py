@@ -65,6 +65,7 @@ def test_train_resume_convert_and_map(folder, monkeypatch, capsys):
     torch.testing.assert_close(resumed.weights, whole.weights, atol=1e-3, rtol=1e-3)
 
     assert main(["convert", str(folder / "whole.pt"), "--out", str(folder / "bundle")]) == 0
+    assert Bundle(folder / "bundle").manifest.graph.k == 8
     evaluation = evaluate(Bundle(folder / "bundle"), read_map(folder / "map.npz"), [0.111], ["grid"])
     assert evaluation.trials["grid"][0].scores[OURS].error < 0.1
     assert all(b"site-packages" not in file.read_bytes() for file in (folder / "bundle").iterdir())
@@ -88,7 +89,17 @@ def test_a_bad_config_names_its_fault(folder, capsys, text, cause):
 
 def test_a_file_that_is_no_checkpoint_is_refused(folder, capsys):
     assert main(["convert", str(folder / "train.toml"), "--out", str(folder / "bundle")]) == 1
-    assert "not a version 1 checkpoint" in capsys.readouterr().err
+    assert "not a checkpoint" in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_version_1_holds_the_thesis_architecture(folder):
+    (folder / "train.toml").write_text(CONFIG.replace("[model]", '[model]\narchitecture = "thesis"'))
+    assert train(folder, "new.pt") == 0
+    saved = torch.load(folder / "new.pt")
+    del saved["config"]["model"]["architecture"]
+    torch.save(saved | {"format_version": 1}, folder / "old.pt")
+    config = read_checkpoint(folder / "old.pt").config
+    assert config == read_checkpoint(folder / "new.pt").config and config.graph.k == 1
 
 
 def test_a_class_free_model_learns_from_played_scenes_and_maps(tmp_path):

@@ -21,7 +21,8 @@ from semwire_node.assembly import build_engine
 from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.inference import planes
-from semwire_node.inference.bundle import Block, Bundle
+from semwire_node.inference.blocks import Block
+from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs
 from semwire_node.inference.windowed import WindowedNetwork

@@ -60,6 +60,8 @@ EXAMPLES = [
     m.GetInputs(8, "block-7", "A1", 12, "AddTile"),
     m.ListRuns(9, "block-7"),
     m.GetStatus(10),
+    m.ListModels(10),
+    m.StartRun("c1", 1, "boards", 0.5, (), model="timber"),
     m.Suggestions(6, np.array([[3, 4]], np.int32), m.Estimate(0.05, 0.03, 0.08, 300)),
     m.Phases(
         7,
@@ -90,6 +92,7 @@ EXAMPLES = [
             ),
         ),
     ),
+    m.Models(10, ("class-free", "timber")),
     m.Status(10, {"points_per_second": 499.5}),
     m.GetResult(4, "block-7", "A1", 2),
     m.Subscribe(5, "block-7"),

@@ -108,7 +108,7 @@ def test_a_large_map_goes_as_several_fields(stored, tmp_path, endpoint, monkeypa
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "labels.tif")[32:, 40:], last.labels)
 
 
-def test_a_second_model_is_refused(capsys):
+def test_a_command_that_maps_with_one_model_refuses_a_second(capsys):
     with pytest.raises(SystemExit):
-        main(["serve", "--model=demo", "--model=timber"])
+        main(["capacity", "--model=demo", "--model=timber"])
     assert "--model was given twice" in capsys.readouterr().err

@@ -48,13 +48,16 @@ class _Once(Action):
 
     def __call__(self, parser: ArgumentParser, args: Namespace, value: object, option: str | None = None) -> None:
         if getattr(args, self.dest) is not None:
-            parser.error(f"{option} was given twice, and a worker serves one model; start a worker for each")
+            parser.error(f"{option} was given twice, and this command maps with one model")
         setattr(args, self.dest, value)
 
 
-def _model(command: ArgumentParser, library: bool = True) -> None:
-    summary = "default: the shipped class-free model; for pictures, timber"
-    command.add_argument("--model", type=Path, action=_Once, metavar="BUNDLE", help=summary)
+def _model(command: ArgumentParser, library: bool = True, several: bool = False) -> None:
+    if several:
+        summary = "may be repeated, and the first is the default; default: the shipped class-free model"
+    else:
+        summary = "or the name of one that a running worker offers; default: class-free, and for pictures timber"
+    command.add_argument("--model", type=Path, action="append" if several else _Once, metavar="BUNDLE", help=summary)
     if library:
         summary = "name phases from these spectra, formulas or saved phases, or `starter`; may be repeated"
         command.add_argument("--library", type=Path, action="append", metavar="PATH", help=summary)
@@ -104,9 +107,9 @@ def parser() -> ArgumentParser:
     serve.add_argument("--endpoint", metavar="URL", help=f"default {DEFAULT_ENDPOINT}")
     serve.add_argument("--data-dir", type=Path, metavar="DIR", help="for the journal; default ~/.semwire/data")
     serve.add_argument("--keys-dir", type=Path, metavar="DIR", help="admit only these keys; needed off loopback")
-    _model(serve)
-    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), help="cuda fails if it is not in use")
-    serve.add_argument("--threads", type=int, help="for ONNX Runtime; default 1")
+    _model(serve, several=True)
+    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), help="cuda fails unless the GPU works")
+    serve.add_argument("--threads", type=int, help="for large updates of one field; default 1")
     serve.add_argument("--metrics-port", type=int, metavar="PORT", help="serve Prometheus metrics on loopback")
     serve.add_argument("--log-level", choices=("debug", "info", "warning", "error"))
     serve.add_argument("--until-eof", action="store_true", help="stop when standard input closes")

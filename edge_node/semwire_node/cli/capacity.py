@@ -9,15 +9,18 @@ import numpy as np
 
 from semwire_node.arrays import slices
 from semwire_node.cli.connection import reach_worker
+from semwire_node.cli.device_report import device_report
+from semwire_node.inference.bundle import Bundle
 from semwire_node.instruments import sem
 from semwire_node.instruments.patterns import pattern
 from semwire_node.instruments.simulator import simulate
-from semwire_node.worker.config import HOME
+from semwire_node.worker.config import HOME, WorkerConfig
 
 _TIMA_RATE = 500
 
 
 def run(args: Namespace) -> None:
+    print(device_report(Bundle(args.model or WorkerConfig().model[0], "auto")), end="\n\n", flush=True)
     rng = np.random.default_rng(0)
     specimen = simulate(0)
     batches = [(yx, specimen.measure(yx, rng)) for yx in slices(pattern("grid", specimen.shape, 0.12, rng), 50)]

@@ -30,7 +30,7 @@ def run(args: Namespace) -> None:
         raise InputError("bad_value", "give either maps, or folders of pictures and masks, not both")
     if args.stages and not any(folders):
         raise InputError("bad_value", "stages are scored on folders that hold images/ and masks/")
-    bundle = Bundle(args.model or (picture_model(args.stages) if any(folders) else WorkerConfig().model))
+    bundle = Bundle(args.model or (picture_model(args.stages) if any(folders) else WorkerConfig().model[0]))
     library = read_library(args.library, args.encoding)
     evaluations: list[Any] = []
     for file in args.files:

@@ -11,14 +11,16 @@ from semwire_node.cli.connection import reach_worker
 def run(args: Namespace) -> None:
     with reach_worker(args) as worker:
         s = worker.status()
+        models = worker.models()
         codes = [code for code in CONCERN_CODES if s[f"fields_{code}"]]
         examples = {} if args.json else _latest_concerns(worker, codes)
     if args.json:
-        print(json.dumps({"model": worker.model, "provider": worker.provider, **s}))
+        print(json.dumps({"model": worker.model, "models": models, "provider": worker.provider, **s}))
         return
     print(
         f"worker   model {worker.model} on {worker.provider.upper()}, up {s['uptime_seconds'] / 3600:.2f} h, "
         f"{s['memory_bytes'] / 1e6:.0f} MB of memory, {s['subscribers']:.0f} subscribers\n"
+        f"models   {', '.join(models)}\n"
         f"input    {s['points_per_second']:.0f} points/s; {s['points_total']:.0f} points and "
         f"{s['tiles_total']:.0f} tiles taken, {s['refusals_total']:.0f} requests refused\n"
         f"backlog  {s['backlog_points']:.0f} points; the latest map took {1000 * s['latency_seconds']:.0f} ms\n"

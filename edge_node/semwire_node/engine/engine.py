@@ -16,8 +16,10 @@ from semwire.wire.messages import (
     FieldQuery,
     FieldWrite,
     GetPhases,
+    ListModels,
     ListRuns,
     MergePhases,
+    Models,
     Phases,
     Query,
     RenamePhase,
@@ -64,6 +66,9 @@ class Engine:
     @property
     def runs(self) -> Mapping[str, HostedRun]:
         return self._runs
+
+    def model_names(self) -> tuple[str, ...]:
+        return self._models.offer.names()
 
     def apply(self, write: Write) -> Ack:
         return self._handlers[type(write)](self, write)
@@ -203,6 +208,10 @@ class Engine:
             reply = list_runs(self._runs.values(), query)
         else:
             reply = list_members(self.run(query.run, query.identity), query)
+        return lambda: reply
+
+    def list_models(self, query: ListModels) -> Pending:
+        reply = Models(query.ref, self.model_names())
         return lambda: reply
 
     def sum_phases(self, query: GetPhases) -> Pending:

@@ -11,7 +11,8 @@ from semwire_node import VERSION
 from semwire_node.engine.archived import ArchivedModel
 from semwire_node.engine.host import Address, Store
 from semwire_node.inference.bundle import Bundle
-from semwire_node.inference.model import MODELS, Model
+from semwire_node.inference.model import MODELS, Model, ModelKind
+from semwire_node.inference.offer import Offer
 from semwire_node.phases.library import Library, default_library
 
 _LIBRARY_PART = "library"
@@ -41,34 +42,32 @@ class Fitted(NamedTuple):
 
 
 class ModelSource:
-    """This fits the worker's bundle and library to new runs, and finds again those of stored ones."""
+    """This fits the worker's bundles and library to new runs, and finds again those of stored ones."""
 
-    def __init__(
-        self, bundle: Bundle, library: Library | None, store: Store, read_library: LibraryReader | None
-    ) -> None:
-        name = bundle.manifest.name
-        if bundle.manifest.network.type not in MODELS:
-            raise InputError("bad_bundle", f"bundle {name}, of type {bundle.manifest.network.type}, makes no maps")
-        self._kind = MODELS[bundle.manifest.network.type]
-        if library and not self._kind.takes_library:
+    def __init__(self, offer: Offer, library: Library | None, store: Store, read_library: LibraryReader | None) -> None:
+        if library and not any(_kind_of(bundle).takes_library for bundle in offer.given):
+            name = offer.default.manifest.name
             raise InputError("bad_value", f"model {name} has its own classes and takes no library")
-        self._bundle = bundle
-        self._library = (library or default_library()) if self._kind.takes_library else None
+        self.offer = offer
+        self._library = library
         self._store = store
         self._read_library = read_library
         self._stored_libraries: dict[str, Library] = {}
 
     def for_new_run(self, start: StartRun) -> Fitted:
-        library = self.sent_library(start) or self._library
-        model = self._kind(self._bundle, start, library)
-        provenance = replace(self._provenance(library), is_library_sent=start.library is not None)
-        return Fitted(model, provenance, {_LIBRARY_PART: library.packed if library else b""})
+        bundle = self.offer.named(start.model)
+        if start.library is not None and not _kind_of(bundle).takes_library:
+            raise InputError("bad_value", f"model {bundle.manifest.name} takes no library from a client")
+        library = self.sent_library(start) or self._library_for(bundle)
+        provenance = replace(_provenance(bundle, library), is_library_sent=start.library is not None)
+        parts = {_LIBRARY_PART: library.packed if library else b""}
+        return Fitted(_kind_of(bundle)(bundle, start, library), provenance, parts)
 
     def sent_library(self, start: StartRun) -> Library | None:
         if start.library is None:
             return None
-        if not (self._kind.takes_library and self._read_library):
-            raise InputError("bad_value", f"model {self._bundle.manifest.name} takes no library from a client")
+        if not self._read_library:
+            raise InputError("bad_value", "this worker takes no library from a client")
         return self._read_library(start.library.tobytes())
 
     def for_stored_run(self, start: StartRun, made: Provenance, classes: Mapping[int, Phase], state: Any) -> Fitted:
@@ -83,27 +82,30 @@ class ModelSource:
             return Fitted(ArchivedModel(classes, state), made, read_only=reason)
         return fitted
 
-    def _provenance(self, library: Library | None) -> Provenance:
-        names = self._bundle.manifest.name, library.name if library else ""
-        return Provenance(*names, VERSION, self._bundle.digest, library.digest if library else "")
+    def _library_for(self, bundle: Bundle) -> Library | None:
+        if not _kind_of(bundle).takes_library:
+            return None
+        self._library = self._library or default_library()
+        return self._library
 
     def _fit_again(self, start: StartRun, made: Provenance) -> Fitted:
-        own = self._provenance(self._library)
+        is_offered = made.model in self.offer.names()
         if not made.bundle_digest:
-            if (made.model, made.library) != (own.model, own.library):
+            fitted = self.for_new_run(replace(start, model=made.model)) if is_offered else None
+            if not fitted or fitted.provenance.library != made.library:
                 raise InputError("model_mismatch", f"it was made with {_in_words(made)}")
-            fitted = self.for_new_run(start)
             # A shipped model changes with the version, so the record gives both.
-            return fitted._replace(
-                provenance=replace(own, version=", then ".join(dict.fromkeys([made.version, VERSION])))
-            )
-        if made.bundle_digest != own.bundle_digest:
-            other = "other weights of " if made.model == own.model else ""
+            version = ", then ".join(dict.fromkeys([made.version, VERSION]))
+            return fitted._replace(provenance=replace(fitted.provenance, version=version))
+        bundle = self.offer.with_digest(made.bundle_digest)
+        if not bundle:
+            other = "other weights of " if is_offered else ""
             raise InputError("model_mismatch", f"it was made with {other}model {made.model}")
-        if made.library_digest == own.library_digest:
-            return Fitted(self._kind(self._bundle, start, self._library), made)
+        library = self._library_for(bundle)
+        if made.library_digest == _provenance(bundle, library).library_digest:
+            return Fitted(_kind_of(bundle)(bundle, start, library), made)
         note = f"run {start.run} keeps the library that it began with, {made.library}; start a new run to use this one"
-        model = self._kind(self._bundle, start, self._stored_library(start.run, made))
+        model = _kind_of(bundle)(bundle, start, self._stored_library(start.run, made))
         return Fitted(model, made, notes=() if made.is_library_sent else (note,))
 
     def _stored_library(self, run: str, made: Provenance) -> Library:
@@ -114,6 +116,15 @@ class ModelSource:
                 raise InputError("model_mismatch", f"its copy of library {made.library} is damaged") from None
             self._stored_libraries[made.library_digest] = library
         return self._stored_libraries[made.library_digest]
+
+
+def _kind_of(bundle: Bundle) -> ModelKind:
+    return MODELS[bundle.manifest.network.type]
+
+
+def _provenance(bundle: Bundle, library: Library | None) -> Provenance:
+    names = bundle.manifest.name, library.name if library else ""
+    return Provenance(*names, VERSION, bundle.digest, library.digest if library else "")
 
 
 def _in_words(made: Provenance) -> str:

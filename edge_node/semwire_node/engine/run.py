@@ -30,6 +30,7 @@ class HostedRun:
         self.scope = RunScope(
             start,
             fitted.model,
+            fitted.provenance.bundle_digest,
             self.classes,
             host,
             fitted.read_only,
@@ -109,6 +110,11 @@ class HostedRun:
             raise InputError("model_mismatch", self.scope.read_only)
 
     def check_joining(self, start: StartRun, library: Library | None) -> None:
+        if start.model not in (None, self._provenance.model):
+            raise InputError(
+                "run_exists",
+                f"run {self.name} exists with model {self._provenance.model}, not {start.model}; use another name",
+            )
         if library and library.digest != self._provenance.library_digest:
             raise InputError(
                 "run_exists",

@@ -164,6 +164,7 @@ class RunScope:
 
     start: StartRun
     model: Model
+    bundle_digest: str
     classes: ClassTable
     host: Host
     read_only: str | None

@@ -40,19 +40,25 @@ class Scan(NamedTuple):
     class_ids: tuple[int, ...]
 
 
-class StageQueue:
+class Turn:
     """One field is refined at a time, so that a night's backlog neither fills memory nor takes every core."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    job: Job[Any] | None = None
+
+
+class StageQueue:
+    """This is a model's stages, with the turn that those of all models share."""
+
+    def __init__(self, pipeline: Pipeline, turn: Turn) -> None:
         self.pipeline = pipeline
-        self._job: Job[Any] | None = None
+        self._turn = turn
 
     @property
     def is_free(self) -> bool:
-        return self._job is None or self._job.done
+        return self._turn.job is None or self._turn.job.done
 
     def start(self, job: Job[Any], scope: RunScope) -> None:
-        self._job = job
+        self._turn.job = job
         scope.host.run_job(job)
 
     def checked(self, asked: Sequence[Spec] | None) -> tuple[dict[str, Any], ...]:

@@ -1,7 +1,7 @@
 """A field as a target. A write is checked against its record alone, so a field on disk can take one at once."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -31,7 +31,7 @@ from semwire_node.engine.target import (
 from semwire_node.fields.admission import Intake, check_open, checked, memory_needed
 from semwire_node.fields.life import FieldLife
 from semwire_node.fields.record import FieldRecord, FieldState, MapFacts
-from semwire_node.fields.staging import GetScan, Scan, StageQueue, find_repeats
+from semwire_node.fields.staging import GetScan, Scan, StageQueue, Turn, find_repeats
 from semwire_node.fields.view import FieldView, describe, input_page
 from semwire_node.sampling.gains import Gain
 from semwire_node.stages.pipeline import Pipeline
@@ -46,18 +46,24 @@ class GetLive:
 class FieldKind:
     """This opens and restores fields, and holds what all of them share."""
 
-    def __init__(self, gain: Gain, pipeline: Pipeline) -> None:
+    def __init__(self, gain: Gain, pipeline: Pipeline, pipelines: Mapping[str, Pipeline]) -> None:
+        """`pipelines` holds the stages of bundles by their digests, and may grow. Other runs get `pipeline`."""
         self._gain = gain
-        self._stage_queue = StageQueue(pipeline)
+        self._pipeline = pipeline
+        self._pipelines = pipelines
+        self._turn = Turn()
 
     def open(self, opening: OpenField, scope: RunScope) -> FieldTarget:
         checks.check_field(opening)
         progress = Progress(reflects={opening.client: opening.seq})
         record = FieldRecord(opening, progress, MapFacts(progress))
-        return FieldTarget(record, scope, self._gain, self._stage_queue, is_needed=True)
+        return FieldTarget(record, scope, self._gain, self._stage_queue(scope), is_needed=True)
 
     def restore(self, record: dict[str, Any], scope: RunScope) -> FieldTarget:
-        return FieldTarget(FieldRecord.of(record), scope, self._gain, self._stage_queue, is_needed=False)
+        return FieldTarget(FieldRecord.of(record), scope, self._gain, self._stage_queue(scope), is_needed=False)
+
+    def _stage_queue(self, scope: RunScope) -> StageQueue:
+        return StageQueue(self._pipelines.get(scope.bundle_digest, self._pipeline), self._turn)
 
 
 class FieldTarget:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semwire_node.arrays import Work, kernel, slices
+from semwire_node.arrays import Work, kernel
 from semwire_node.graph import nearest
 from semwire_node.graph.delaunay import Triangulation
 from semwire_node.graph.dirty import DirtySet, mark
@@ -68,7 +68,7 @@ class JointGraph:
         self.yx = np.zeros((0, 2), np.int32)
         self.dirty_pixels = DirtySet.empty(self.pixels)
         self.dirty_points = DirtySet.empty(0)
-        """With `dirty_pixels`: the nodes whose edges changed, or that a spread reached, since `clean`."""
+        """With `dirty_pixels`: the nodes whose edges changed, or that were marked, since `clean`."""
         self._mesh = Triangulation()
 
     def scan(self, window: tuple[slice, slice]) -> np.ndarray:
@@ -98,21 +98,8 @@ class JointGraph:
             fresh = fresh[len(near) :]
             yield spent // 32
 
-    def spread_from_pixels(self, pixels: np.ndarray) -> Work:
-        """Mark these pixels and their neighbours dirty."""
-        for part in slices(pixels, _SLICE_PIXELS // 4):
-            _spread_pixels(part, self.scanned, self.nearest, self.dirty_pixels, self.dirty_points)
-            yield len(part) // 8
-
-    def spread_from_points(self, rows: EdgeRows) -> None:
-        """Mark these points and their neighbours dirty."""
-        _mark_nodes(rows.sources, self.dirty_pixels, self.dirty_points)
-
-    def soil(self) -> None:
-        """Mark every node dirty, in memory order."""
-        self.clean()
-        self.dirty_pixels.add(np.flatnonzero(self.scanned).astype(np.int32))
-        self.dirty_points.add(np.argsort(self.yx[:, 0] * self.shape[1] + self.yx[:, 1]).astype(np.int32))
+    def mark_points_among(self, nodes: np.ndarray) -> None:
+        _mark_points(nodes, self.pixels, self.dirty_points)
 
     def clean(self) -> None:
         self.dirty_pixels.clear()
@@ -159,39 +146,11 @@ _AROUND = ((0, 0), (-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0),
 
 
 @kernel
-def _spread_pixels(
-    pixels: np.ndarray,
-    scanned: np.ndarray,
-    table: nearest.Nearest,
-    dirty_pixels: DirtySet,
-    dirty_points: DirtySet,
-) -> None:
-    lists = table.points
-    height = table.height
-    width = table.width
-    pixel_flags, pixel_order, pixel_size = dirty_pixels
-    point_flags, point_order, point_size = dirty_points
-    for pixel in pixels:
-        y = pixel // width
-        x = pixel % width
-        for row in range(max(y - 1, 0), min(y + 2, height)):
-            for other in range(row * width + max(x - 1, 0), row * width + min(x + 2, width)):
-                if scanned[other]:
-                    mark(pixel_flags, pixel_order, pixel_size, other)
-        for slot in range(lists.shape[1]):
-            if lists[pixel, slot] >= 0:
-                mark(point_flags, point_order, point_size, lists[pixel, slot])
-
-
-@kernel
-def _mark_nodes(nodes: np.ndarray, dirty_pixels: DirtySet, dirty_points: DirtySet) -> None:
-    pixel_flags, pixel_order, pixel_size = dirty_pixels
-    point_flags, point_order, point_size = dirty_points
+def _mark_points(nodes: np.ndarray, pixels: int, dirty: DirtySet) -> None:
+    flags, order, size = dirty
     for node in nodes:
-        if node < len(pixel_flags):
-            mark(pixel_flags, pixel_order, pixel_size, node)
-        else:
-            mark(point_flags, point_order, point_size, node - len(pixel_flags))
+        if node >= pixels:
+            mark(flags, order, size, node - pixels)
 
 
 @kernel

@@ -11,7 +11,7 @@ from semwire.wire.messages import Channels
 from semwire_node.graph.joint import GraphSettings
 from semwire_node.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Fusion = Literal["concatenation", "attention", "mean", "median", "majority", "rv"]
 FUSIONS: tuple[str, ...] = get_args(Fusion)
 
@@ -59,11 +59,41 @@ class UNetBlock(Settings):
     byte_input: ByteInput | None = None
 
 
+class GraphLayer(Settings):
+    """Block `layerN_attention` pools over a node's edges, and `layerN_nodes` is all that the node then does by itself.
+
+    The block before gives a row for each node: its values, its targets if the layer has them, and its scores. A second
+    output holds what it carries, if it carries anything.
+    """
+
+    heads: Annotated[int, Field(ge=1)]
+    channels: Annotated[int, Field(ge=1)]
+    slope: float = 1.0
+    has_targets: bool = False
+    carried: Annotated[int, Field(ge=0)] = 0
+    """How many values a node keeps for itself past this layer, as for a skip."""
+    loop_length: float | Literal["mean"] | None = 0.0
+    """That of a self loop: fixed, the mean over the node's other edges, or None if there is no loop."""
+
+    @property
+    def values(self) -> int:
+        return self.heads * self.channels
+
+    @property
+    def width(self) -> int:
+        return self.values * (2 if self.has_targets else 1) + self.carried
+
+    @property
+    def node_bytes(self) -> int:
+        return 4 * (self.width + 2 * self.heads)
+
+
 class TrainedNetwork(Settings):
     """Attention layers over the joint graph, a U-Net, or both."""
 
     type: Literal["gat", "unet"] = "gat"
     layers: Annotated[int, Field(ge=0)]
+    graph_layers: tuple[GraphLayer, ...] = ()
     unet: UNetBlock | None = None
     classes: Annotated[tuple[ClassEntry, ...], Field(min_length=1, max_length=32767)]
     defects: DefectRule = DefectRule()
@@ -136,6 +166,8 @@ class Manifest(Settings):
         if not isinstance(network, TrainedNetwork):
             if stride > 1:
                 raise ValueError("only a trained model takes a graph_stride")
+        elif self.format_version > 1 and len(network.graph_layers) != network.layers:
+            raise ValueError("graph_layers must describe each of the layers")
         elif network.layers and network.unet and network.unet.place == "before" and stride % network.unet.scale:
             raise ValueError(f"graph_stride must be a multiple of the U-Net's scale, {network.unet.scale}")
         return self
@@ -144,6 +176,11 @@ class Manifest(Settings):
     def trained(self) -> TrainedNetwork:
         assert isinstance(self.network, TrainedNetwork)
         return self.network
+
+    def with_float_unet(self, precision: str) -> Manifest:
+        assert self.trained.unet is not None
+        unet = self.trained.unet.model_copy(update={"precision": precision, "byte_input": None})
+        return self.model_copy(update={"network": self.trained.model_copy(update={"unet": unet})})
 
     @property
     def unit_px(self) -> int:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from semwire_node.arrays import grown, inlined, kernel
+from semwire_node.arrays import borrowing, grown, inlined, kernel
 from semwire_node.channels import ChannelMap
+from semwire_node.vectors import read, write
 
 _UNMOVED = np.zeros((3, 0))
 
@@ -41,7 +42,8 @@ class Counts:
         self._latest = grown(self._latest, total, -1)
         self.doses = grown(self.doses, total)
         store = self._bytes, self._used, self._records, self._count, self._latest
-        self._used = _pack(points, counts, *store, self.doses, self._first_channel)
+        filled = np.empty(counts.shape[1] + 1, np.int64)
+        self._used = _pack(points, counts, *store, self.doses, self._first_channel, filled)
         self._count += len(points)
 
     def read(self, points: np.ndarray, channels: ChannelMap, moves: np.ndarray = _UNMOVED) -> np.ndarray:
@@ -91,10 +93,10 @@ def _add_rows(sums: np.ndarray, repeats: np.ndarray, points: np.ndarray, values:
 @inlined
 def _put(packed: np.ndarray, at: int, value: int) -> int:
     while value >= 128:
-        packed[at] = (value & 127) | 128
+        write(packed, at, (value & 127) | 128)
         value = value >> 7
         at = at + 1
-    packed[at] = value
+    write(packed, at, value)
     return at + 1
 
 
@@ -102,14 +104,14 @@ def _put(packed: np.ndarray, at: int, value: int) -> int:
 def _get(packed: np.ndarray, at: int) -> tuple[int, int]:
     value = 0
     shift = 0
-    while packed[at] >= 128:
-        value |= (packed[at] & 127) << shift
+    while read(packed, at) >= 128:
+        value |= (read(packed, at) & 127) << shift
         shift = shift + 7
         at = at + 1
-    return value | packed[at] << shift, at + 1
+    return value | read(packed, at) << shift, at + 1
 
 
-@kernel
+@borrowing
 def _pack(
     points: np.ndarray,
     counts: np.ndarray,
@@ -120,21 +122,24 @@ def _pack(
     latest: np.ndarray,
     doses: np.ndarray,
     first_channel: int,
+    filled: np.ndarray,
 ) -> int:
-    filled = np.empty(counts.shape[1] + 1, np.int64)
+    channels = counts.shape[1]
     for n, point in enumerate(points):
         # Whether a channel has a count is a coin toss, so they are listed without a branch.
         found = 0
-        for channel in range(counts.shape[1]):
-            filled[found] = channel
-            found += counts[n, channel] != 0
+        for channel in range(channels):
+            write(filled, found, channel)
+            found += read(counts, n * channels + channel) != 0
         start = at
         previous = 0
-        dose = 0.0
-        for channel in filled[:found]:
-            at = _put(packed, _put(packed, at, channel - previous), np.int64(counts[n, channel]).item())
+        dose = 0
+        for entry in range(found):
+            channel = read(filled, entry)
+            count = np.int64(read(counts, n * channels + channel)).item()
+            at = _put(packed, _put(packed, at, channel - previous), count)
             previous = channel
-            dose += counts[n, channel] * (channel >= first_channel)
+            dose += count * (channel >= first_channel)
         doses[point] += dose
         records[first + n, 0] = start
         records[first + n, 1] = at
@@ -155,6 +160,19 @@ def _sum_records(records: np.ndarray, packed: np.ndarray, channels: int) -> np.n
             channel += gap
             total[channel] += count
     return total
+
+
+@borrowing
+def _add(packed: np.ndarray, at: int, end: int, channels: ChannelMap, total: np.ndarray) -> None:
+    starts, targets, weights, _ = channels
+    channel = 0
+    while at < end:
+        gap, at = _get(packed, at)
+        count, at = _get(packed, at)
+        channel += gap
+        for entry in range(read(starts, channel), read(starts, channel + 1)):
+            target = read(targets, entry)
+            write(total, target, read(total, target) + count * read(weights, entry))
 
 
 @kernel
@@ -190,23 +208,16 @@ def _unpack(
     channels: ChannelMap,
     moves: np.ndarray,
 ) -> np.ndarray:
-    starts, targets, weights, size = channels
+    size = channels.size
     spectra = np.empty((len(points) // group, size), np.float32)
     total = np.zeros(size)  # float64, so that the order of repeats does not show
     for n, point in enumerate(points):
         record = latest[point]
         while record >= 0:
-            at = records[record, 0]
             if moves.shape[1]:
-                _add_moved(packed, at, records[record, 1], record, moves, channels, total)
-                at = records[record, 1]
-            channel = 0
-            while at < records[record, 1]:
-                gap, at = _get(packed, at)
-                count, at = _get(packed, at)
-                channel += gap
-                for entry in range(starts[channel], starts[channel + 1]):
-                    total[targets[entry]] += count * weights[entry]
+                _add_moved(packed, records[record, 0], records[record, 1], record, moves, channels, total)
+            else:
+                _add(packed, records[record, 0], records[record, 1], channels, total)
             record = records[record, 2]
         if (n + 1) % group == 0:
             for target in range(size):

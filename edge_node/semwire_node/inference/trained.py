@@ -1,7 +1,5 @@
 """A trained bundle, fitted to one run's channels, and its work on a field."""
 
-from functools import cached_property
-
 import numpy as np
 
 from semwire.errors import InputError
@@ -9,9 +7,10 @@ from semwire.wire.messages import Phase, StartRun
 from semwire_node.arrays import Work
 from semwire_node.channels import ChannelMap, match_channels
 from semwire_node.graph.joint import GraphSettings, JointGraph
+from semwire_node.inference.attention import layers
+from semwire_node.inference.attention.segmenter import GatSegmenter
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.footing import Footing, as_reported
-from semwire_node.inference.gat import GatSegmenter
 from semwire_node.inference.inputs import Batch, FieldInputs, Screening
 from semwire_node.inference.model import ExampleInput, FixedClasses, Forgetful, Patch
 from semwire_node.inference.windowed import WindowedNetwork
@@ -55,19 +54,12 @@ class TrainedModel(FixedClasses):
     def _is_coarse(self) -> bool:
         return bool(self.network.unet or self.network.relief_px or self.bundle.manifest.graph.graph_stride > 1)
 
-    @cached_property
-    def _cached_bytes(self) -> tuple[int, ...]:
-        """What the layers cache for a pixel, and for a point."""
-        shapes = [self.bundle[f"layer{layer}_pixels"].input_shapes for layer in range(self.network.layers)]
-        return tuple(sum(4 * (shape[kind][2] + 2 * shape[2][0]) for shape in shapes) for kind in (0, 1))
-
     def bytes_needed(self, pixels: int, points: int) -> int:
         graph = self.bundle.manifest.graph
-        per_pixel, per_point = self._cached_bytes
         cells = pixels // graph.graph_stride**2
         logits = 4 * len(self.classes) * pixels // (self.network.unet.scale if self.network.unet else 1) ** 2
         numbering = 200 * points * self.takes_points
-        attention = (per_pixel + 4 * graph.k) * cells + 2 * per_point * min(points, cells)
+        attention = 4 * graph.k * cells + layers.bytes_needed(self.network.graph_layers, cells, min(points, cells))
         return 90 * pixels + logits * self._is_coarse + attention + numbering
 
     def check_tile(self, image: np.ndarray) -> None:

@@ -15,9 +15,9 @@ from semwire_node.arrays import Work
 from semwire_node.channels import ChannelMap
 from semwire_node.graph.joint import JointGraph
 from semwire_node.inference import planes
+from semwire_node.inference.attention.network import GraphNetwork
 from semwire_node.inference.bundle import Bundle
 from semwire_node.inference.cells import Cells
-from semwire_node.inference.gat import Attention
 from semwire_node.inference.inputs import Batch, FieldInputs, full_scale
 from semwire_node.inference.manifest import ByteInput
 from semwire_node.inference.planes import Window, coarser, widened, within
@@ -44,11 +44,11 @@ class WindowedNetwork:
         classes = len(self._network.classes)
         self._logits = np.zeros((classes, height // self._scale, width // self._scale), np.float32)
         self._image = np.zeros((0, 0, 0))
-        self._attention: Attention | None = None
+        self._attention: GraphNetwork | None = None
         self._cells: Cells | None = None
         self._changed = np.zeros(self._grid, bool)
         self._computed = np.zeros(self._grid, bool)
-        given = bundle[f"layer{self._network.layers - 1}_pixels"].output_shapes[2][0] if self._network.layers else 0
+        given = bundle[f"layer{self._network.layers - 1}_nodes"].output_shapes[0][0] if self._network.layers else 0
         self._given = _GraphOutput(given, (height // self._cell, width // self._cell))
 
     @classmethod
@@ -148,7 +148,7 @@ class WindowedNetwork:
         if self._attention is None:
             self._seen = np.zeros((*cells.shape, len(self._logits) if before else len(self._network.image_scale)), "f4")
             seen = self._seen.reshape(self._given.reached.size, -1)
-            self._attention = Attention(
+            self._attention = GraphNetwork(
                 self._bundle, cells.shape, seen.__getitem__, cells.read, partial(self._given.take, cells)
             )
             if before:  # it has not run where no tile came near, and the graph looks there too
@@ -178,7 +178,7 @@ class _GraphOutput:
         self.reached = np.zeros(shape, bool)
         self.changed = np.zeros(shape, bool)
 
-    def take(self, points: Cells, graph: JointGraph, cells: np.ndarray, outputs: list[np.ndarray]) -> None:
+    def take(self, points: Cells, graph: JointGraph, cells: np.ndarray, logits: np.ndarray) -> None:
         self.reached.flat[cells] = reached = points.trusted(graph.nearest.points[cells, 0])
-        self.values.reshape(len(self.values), -1)[:, cells] = outputs[2] * reached
+        self.values.reshape(len(self.values), -1)[:, cells] = logits * reached
         self.changed.flat[cells] = True

@@ -44,7 +44,7 @@ def repeats_of(specs: Sequence[Spec]) -> list[str]:
 
 
 class Pipeline:
-    def __init__(self, specs: Sequence[Spec] = (), folder: Path = Path(), device: str = "auto") -> None:
+    def __init__(self, specs: Sequence[Spec] = (), folder: Path = Path(), device: str = "cpu") -> None:
         """Models lie relative to `folder`."""
         stages = list(map(_parse, specs))
         self._settings = {stage.type: _plain(stage) for stage in stages}
@@ -62,7 +62,7 @@ class Pipeline:
         self.all = self.complete(list(self._settings.values()))
 
     @classmethod
-    def of(cls, bundle: Bundle, specs: Sequence[Spec] | None, device: str = "auto") -> Pipeline:
+    def of(cls, bundle: Bundle, specs: Sequence[Spec] | None, device: str = "cpu") -> Pipeline:
         """These stages or, with None, the bundle's own."""
         return cls(bundle.manifest.stages, bundle.path, device) if specs is None else cls(specs, device=device)
 

@@ -3,12 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from semwire.client.link import DEFAULT_ENDPOINT
 from semwire_node.settings import Settings
 
 HOME = Path.home() / ".semwire"
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
 
 
 class Limits(Settings):
@@ -22,7 +26,8 @@ class WorkerConfig(Settings):
     endpoint: str = DEFAULT_ENDPOINT
     data_dir: Path = HOME / "data"
     keys_dir: Path | None = None
-    model: Path = Path("class-free")
+    model: Annotated[tuple[Path, ...], BeforeValidator(_listed), Field(min_length=1)] = (Path("class-free"),)
+    """The first is the default."""
     library: tuple[Path, ...] = ()
     encoding: str | None = None
     stages: tuple[dict[str, Any], ...] | None = None
@@ -46,7 +51,7 @@ class WorkerConfig(Settings):
             values = dict(read) | {
                 "data_dir": beside(read.data_dir),
                 "keys_dir": read.keys_dir and beside(read.keys_dir),
-                "model": beside(read.model, True),
+                "model": [beside(path, True) for path in read.model],
                 "library": [beside(path, True) for path in read.library],
                 "stages": read.stages
                 and [

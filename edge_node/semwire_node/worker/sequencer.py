@@ -85,12 +85,16 @@ class WriteSequencer:
         mark = journal.mark_beyond_end()
         self._engine.restore(journal.engine_state(), _SKIPPED_REVISIONS if mark else 0)
         unapplied = journal.log.unapplied()
-        if journal.model != journal.earlier_model and any(isinstance(write, StartRun) for _, write in unapplied):
-            raise InputError(
-                "model_mismatch",
-                f"{journal.path} was left while starting a run under model {journal.earlier_model}; "
-                "serve it once with that model",
+        for start in (write for _, write in unapplied if isinstance(write, StartRun)):
+            is_at_hand = (
+                start.model in self._engine.model_names() if start.model else journal.model == journal.earlier_model
             )
+            if not is_at_hand:
+                raise InputError(
+                    "model_mismatch",
+                    f"{journal.path} was left while starting a run under model {start.model or journal.earlier_model}; "
+                    "serve it once with that model",
+                )
         for row, write in unapplied:
             self._apply(row, write, is_recovering=True)
         if mark:

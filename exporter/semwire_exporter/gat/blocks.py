@@ -1,231 +1,168 @@
-"""A stack of `GATConv` layers as ONNX blocks over neighbour tables.
+"""A network's ONNX blocks: one export of all its per-node work, cut where the layers pool.
 
-The plain export of `GATConv` scatters over an edge list, which is slow in ONNX Runtime and, on several
-threads, wrong. These blocks take tables that the node has gathered. Each block ends with the next
-layer's projection and attention scores, so those are computed once a node, not once an edge. Only the
-first layer's pixels stay unprojected: a grey level is far smaller to cache than its projection.
+Stage 0 runs from a node's input to the first layer, and stage n from the n-th pooling to the next or to the logits.
+A tensor that a later stage needs, as a skip does, is carried past the layers between.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from torch import nn
-from torch_geometric.nn import GATConv
+import torch
+from onnx import TensorProto, helper
 
 from semwire.errors import InputError
-from semwire_exporter.onnx_files import OPSET
-
-_ACTIVATIONS = {
-    nn.ReLU: "Relu",
-    nn.ELU: "Elu <alpha = {0.alpha:f}>",
-    nn.LeakyReLU: "LeakyRelu <alpha = {0.negative_slope:f}>",
-    nn.Tanh: "Tanh",
-    nn.Sigmoid: "Sigmoid",
-}
+from semwire_exporter.gat.following import Network, Opened
+from semwire_exporter.onnx_files import export_module, open_block, refusing_by_cause
+from semwire_node.inference.manifest import GraphLayer
+from semwire_node.inference.written_blocks import attention_block, linear_block
 
 
-@dataclass(frozen=True)
-class Layer:
-    projection: np.ndarray
-    """(inputs, heads * channels)"""
-    mix: np.ndarray
-    """(heads * channels, outputs): the identity if heads are concatenated, else their mean."""
-    bias: np.ndarray
-    scorer: np.ndarray
-    """(inputs, 2 * heads): each head's score for a node as a source, then as a target."""
-    per_length: np.ndarray
-    slope: float
-    activations: tuple[str, ...] = ()
-
-
-def read_layers(modules: Sequence[nn.Module]) -> list[Layer]:
-    layers: list[Layer] = []
-    for index, module in enumerate(modules):
-        if type(module) is GATConv:
-            layers.append(_read_conv(index, module))
-            if len(layers) > 1 and len(layers[-1].projection) != len(layers[-2].bias):
-                raise _unsupported(index, module, "its input is not as wide as the output of the layer before")
-        elif type(module) in _ACTIVATIONS and layers:
-            activation = _ACTIVATIONS[type(module)].format(module)
-            layers[-1] = replace(layers[-1], activations=(*layers[-1].activations, activation))
-        elif type(module) not in (nn.Dropout, nn.Identity):
-            allowed = ", ".join(kind.__name__ for kind in _ACTIVATIONS)
-            raise _unsupported(index, module, f"use GATConv, each followed by any of {allowed} or Dropout")
-    if not layers:
-        raise InputError("unsupported_layer", "the stack has no GATConv")
-    return layers
-
-
-def _unsupported(index: int, module: nn.Module, reason: str) -> InputError:
-    return InputError("unsupported_layer", f"layer {index}, {type(module).__name__}, is not supported: {reason}")
-
-
-def _read_conv(index: int, conv: GATConv) -> Layer:
-    for broken, reason in (
-        (conv.lin is None, "it has separate source and target weights"),
-        (conv.res is not None, "it has residual=True"),
-        (not conv.add_self_loops, "it has add_self_loops=False, and the joint graph has self loops"),
-        (
-            conv.edge_dim not in (None, 1),
-            f"it has edge_dim={conv.edge_dim}, and edges carry only their length",
-        ),
-        (
-            conv.edge_dim and conv.fill_value != 0,
-            f"it has fill_value={conv.fill_value!r}, and self loops carry 0",
-        ),
-        (conv.aggr not in ("add", "sum"), f"it has aggr={conv.aggr!r}"),
-    ):
-        if broken:
-            raise _unsupported(index, conv, reason)
-    held = {name: value.detach().cpu().double().numpy() for name, value in conv.state_dict().items()}
-    heads = conv.heads
-    channels = conv.out_channels
-    projection = held["lin.weight"].reshape(heads, channels, -1)
-    scorer = np.hstack([np.einsum("hci,hc->ih", projection, held[name][0]) for name in ("att_src", "att_dst")])
-    per_length = np.zeros(heads)
-    if conv.edge_dim:
-        per_length = (held["lin_edge.weight"].reshape(heads, channels) * held["att_edge"][0]).sum(axis=1)
-    mix = np.eye(heads * channels) if conv.concat else np.tile(np.eye(channels), (heads, 1)) / heads
-    bias = held.get("bias", np.zeros(mix.shape[1]))
-    return Layer(held["lin.weight"].T, mix, bias, scorer, per_length, conv.negative_slope)
-
-
-def gat_blocks(layers: list[Layer], image_channels: int, k: int) -> dict[str, onnx.ModelProto]:
+class GraphBlocks(NamedTuple):
+    layers: list[GraphLayer]
+    blocks: dict[str, onnx.ModelProto]
     """Every block but the embedding, by name."""
-    first = layers[0]
-    inputs, width = first.projection.shape
-    scores = first.scorer.shape[1]
+    outputs: int
+
+
+def graph_blocks(network: Network, image_channels: int, embedded: int) -> GraphBlocks:
+    opened = Opened(network, image_channels + embedded)
+    widths = [image_channels + embedded, *(each.layer.values for each in opened.layers)]
+    with refusing_by_cause("the network does not export"):
+        whole = _Stages(export_module(opened, *(torch.ones(5, width) for width in widths), dynamic=[0] * len(widths)))
+    first, *stages = whole.cut()
     blocks = {
-        "pixels_in": _block(
-            f"(float[n, {image_channels}] pixels) => (float[n, {scores}] scores)",
-            "scores = MatMul(pixels, scorer)",
-            {"scorer": first.scorer[:image_channels]},
-        ),
-        "points_in": _block(
-            f"(float[n, {inputs - image_channels}] points) => (float[n, {width}] values, float[n, {scores}] scores)",
-            "values = MatMul(points, projection) scores = MatMul(points, scorer)",
-            {"projection": first.projection[image_channels:], "scorer": first.scorer[image_channels:]},
-        ),
+        "pixels_in": _simplified(_padded(first, image_channels, 0, embedded)),
+        "points_in": _padded(first, embedded, image_channels, 0),
     }
-    for index, (layer, following) in enumerate(zip(layers, [*layers[1:], None], strict=True)):
-        raw = 0 if index else image_channels
-        blocks |= {f"layer{index}_{role}": block for role, block in _layer_blocks(layer, following, raw, k).items()}
-    return blocks
+    layers = []
+    for index, (parted, stage) in enumerate(zip(opened.layers, stages, strict=True)):
+        carried = _sides(stage.graph.input[1])[1] if len(stage.graph.input) > 1 else 0
+        layers.append(parted.layer.model_copy(update={"carried": carried}))
+        blocks[f"layer{index}_attention"] = attention_block(parted.layer, parted.per_length, **parted.by_channel)
+        blocks[f"layer{index}_nodes"] = stage
+    return GraphBlocks(layers, blocks, opened.outputs)
 
 
-_ATTEND = """
-    pair = Add(from_scores, to_scores)
-    by_length = Mul(lengths, per_length)
-    raw = Add(pair, by_length)
-    bent = LeakyRelu <alpha = {slope:f}> (raw)
-    masked = Add(bent, mask)
-    peak = ReduceMax(masked, axis1)
-    lowered = Sub(masked, peak)
-    floored = Clip(lowered, floor)
-    raised = Exp(floored)
-    total = ReduceSum(raised, axis1)
-    attention = Div(raised, total)
-"""
-# ONNX Runtime pays about 150 ns for each product in a batched MatMul, and 10 ns for each short row it
-# broadcasts over. So one large product spreads the attention over the channels, and another sums the slots.
-_POOL = """
-    {0}_flat = Flatten <axis = 1> ({0}_attention)
-    {0}_spread = Gemm <transA = 1> ({0}_flat, head_of)
-    {0}_rows = Flatten <axis = 2> ({0}_values)
-    {0}_weighted = Mul({0}_spread, {0}_rows)
-    {0}_slots = Reshape({0}_weighted, {0}_shape)
-    {0}_sum = MatMul({0}_ones, {0}_slots)
-    {0}_pool = Reshape({0}_sum, pool_shape)
-"""
-_POOL_RAW = """
-    by_channel = Transpose <perm = [2, 0, 1]> (pixel_values)
-    by_head = Unsqueeze(by_channel, axis1)
-    pixel_weighted = Mul(by_head, pixel_attention)
-    pixel_sum = ReduceSum <keepdims = 0> (pixel_weighted, axis2)
-    pixel_flat = Flatten <axis = 2> (pixel_sum)
-    pixel_pool = Gemm <transA = 1> (pixel_flat, raw_projection)
-"""
-_CLASSIFY = """
-    labels = ArgMax <axis = 0, keepdims = 0> (logits)
-    best = ReduceMax(logits, axis0)
-    behind = Sub(logits, best)
-    near = Clip(behind, floor)
-    odds = Exp(near)
-    all_odds = ReduceSum <keepdims = 0> (odds, axis0)
-    confidence = Reciprocal(all_odds)
-"""
+class _Stages:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        graph = model.graph
+        self._infos = {each.name: each for each in (*graph.value_info, *graph.input, *graph.output)}
+        self._stages = {each.name: stage for stage, each in enumerate(graph.input)}
+        """Constants and the number of rows belong to no stage: each works them out for itself."""
+        for node in graph.node:
+            stages = [self._stages[name] for name in node.input if name in self._stages]
+            if stages and not _counts_rows(node):
+                self._stages |= dict.fromkeys(node.output, max(stages))
+
+    def cut(self) -> list[onnx.ModelProto]:
+        """From the last stage back, for what one needs of earlier ones is what they must carry."""
+        models = []
+        carried: list[str] = []
+        for stage in reversed(range(len(self.model.graph.output))):
+            pooled = self.model.graph.input[stage]
+            results = [self.model.graph.output[stage]]
+            nodes, earlier = self._nodes_for([results[0].name, *carried], stage)
+            inputs = [pooled]
+            if earlier:
+                inputs.append(self._columns("carried_in", earlier))
+                nodes = self._unpacking(earlier) + nodes
+            if carried:
+                results.append(self._columns("carried_out", carried))
+                nodes += self._packing(carried)
+            used = {name for node in nodes for name in node.input}
+            constants = [each for each in self.model.graph.initializer if each.name in used]
+            graph = helper.make_graph(nodes, "block", inputs, results, constants)
+            models.append(
+                helper.make_model(graph, ir_version=self.model.ir_version, opset_imports=self.model.opset_import)
+            )
+            carried = earlier
+        return models[::-1]
+
+    def _nodes_for(self, outputs: list[str], stage: int) -> tuple[list[onnx.NodeProto], list[str]]:
+        """The nodes that make these in a stage, and the tensors of earlier stages that they need."""
+        needed = set(outputs)
+        nodes = []
+        for node in reversed(self.model.graph.node):
+            if needed.intersection(node.output) and self._stages.get(node.output[0], stage) == stage:
+                if _counts_rows(node):
+                    node = helper.make_node("Shape", [self.model.graph.input[stage].name], node.output, end=1)
+                nodes.append(node)
+                needed.update(node.input)
+        return nodes[::-1], sorted(name for name in needed if self._stages.get(name, stage) < stage)
+
+    def _width(self, name: str) -> int:
+        rows, *sides = _sides(self._infos[name]) or [1]
+        if rows or not all(sides):
+            raise InputError("unsupported_layer", f"{name} is used past a graph layer, but has no row for each node")
+        return math.prod(sides)
+
+    def _columns(self, name: str, tensors: list[str]) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ("n", sum(map(self._width, tensors))))
+
+    def _packing(self, tensors: list[str]) -> list[onnx.NodeProto]:
+        """ONNX Runtime drops the steps that change nothing."""
+        nodes = []
+        for name in tensors:
+            nodes.append(helper.make_node("Cast", [name], [f"{name}_float"], to=TensorProto.FLOAT))
+            nodes += _reshaping(f"{name}_float", f"{name}_out", [self._width(name)], _sides(self._infos[name])[1:])
+        return [*nodes, helper.make_node("Concat", [f"{name}_out" for name in tensors], ["carried_out"], axis=1)]
+
+    def _unpacking(self, tensors: list[str]) -> list[onnx.NodeProto]:
+        nodes = [
+            helper.make_node("Constant", [], ["widths"], value_ints=list(map(self._width, tensors))),
+            helper.make_node("Split", ["carried_in", "widths"], [f"{name}_in" for name in tensors], axis=1),
+        ]
+        if len(tensors) == 1:
+            nodes = [helper.make_node("Identity", ["carried_in"], [f"{tensors[0]}_in"])]
+        for name in tensors:
+            info = self._infos[name]
+            nodes += _reshaping(f"{name}_in", f"{name}_shaped", _sides(info)[1:], [self._width(name)])
+            nodes.append(helper.make_node("Cast", [f"{name}_shaped"], [name], to=info.type.tensor_type.elem_type))
+        return nodes
 
 
-def _layer_blocks(layer: Layer, following: Layer | None, raw: int, k: int) -> dict[str, onnx.ModelProto]:
-    """`raw` is the number of image channels if this layer's pixels are unprojected, else 0."""
-    heads = len(layer.per_length)
-    width, outputs = layer.mix.shape
-    head_of = np.repeat(np.eye(heads), width // heads, axis=1)
-    constants = {
-        **{f"axis{axis}": np.array([axis]) for axis in range(3)},
-        "floor": np.array(-40.0),  # lower exponents give subnormal numbers, on which processors crawl
-        "per_length": layer.per_length.reshape(heads, 1, 1),
-        "head_of": head_of,
-        "slot_kinds": np.array([9, k]),
-        "pixel_shape": np.array([9, -1]),
-        "point_shape": np.array([k, -1]),
-        "pool_shape": np.array([-1, width]),
-        "pixel_ones": np.ones((1, 9)),
-        "point_ones": np.ones((1, k)),
-        "raw_projection": (layer.projection[:raw, None] * head_of).reshape(-1, width),
-        "chunk_projection": (np.vstack([layer.projection[:raw], np.eye(width)]) * head_of[:, None]).reshape(-1, width),
-        "mix": layer.mix,
-        "bias": layer.bias if following else layer.bias[:, None],
-    }
-    if following is None:  # classes go on the first axis, so that reductions over them run along long rows
-        steps = ["Gemm <transA = 1, transB = 1> (mix, pool, bias)"]
-    else:
-        steps = ["Add(pool, bias)" if width == outputs else "Gemm(pool, mix, bias)"]
-    steps += [f"{activation} (step{i})" for i, activation in enumerate(layer.activations)]
-    names = [*(f"step{i}" for i in range(len(steps) - 1)), "output" if following else "logits"]
-    finish = "".join(f"\n{name} = {step}" for name, step in zip(names, steps, strict=True))
-    if following is None:
-        finish += _CLASSIFY
-        results = f"(int64[n] labels, float[n] confidence, float[{outputs}, n] logits)"
-    else:
-        finish += "\nprojected = MatMul(output, projection) scores = MatMul(output, scorer)"
-        results = f"(float[n, {following.projection.shape[1]}] projected, float[n, {following.scorer.shape[1]}] scores)"
-        constants |= {"projection": following.projection, "scorer": following.scorer}
-    edges = (
-        f"float[{heads}, slots, n] from_scores, float[{heads}, 1, n] to_scores, "
-        "float[slots, n] lengths, float[slots, n] mask"
-    )
-    attend = _ATTEND.format(slope=layer.slope)
-    pixels = _block(
-        f"(float[9, n, {raw or width}] pixel_values, float[{k}, n, {width}] point_values, {edges}) => {results}",
-        f"{attend} pixel_attention, point_attention = Split <axis = 1> (attention, slot_kinds)"
-        f"{_POOL_RAW if raw else _POOL.format('pixel')} {_POOL.format('point')}"
-        f"pool = Add(pixel_pool, point_pool) {finish}",
-        constants,
-    )
-    if following is None:
-        return {"pixels": pixels}
-    chunks = _block(
-        f"(float[n, slots, {raw + width}] values, {edges}) => "
-        f"(float[n, {heads}, {raw + width}] pools, float[{heads}, 1, n] masses)",
-        f"{attend} by_node = Transpose <perm = [2, 0, 1]> (attention) pools = MatMul(by_node, values)"
-        "logged = Log(total) masses = Add(logged, peak)",
-        constants,
-    )
-    merge = _block(
-        f"(float[n, {heads}, chunks, {raw + width}] pools, float[n, {heads}, 1, chunks] masses) => {results}",
-        "shares = Softmax <axis = 3> (masses) merged = MatMul(shares, pools) flat = Flatten <axis = 1> (merged)"
-        f"pool = MatMul(flat, chunk_projection) {finish}",
-        constants,
-    )
-    return {"pixels": pixels, "chunks": chunks, "merge": merge}
+def _counts_rows(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Shape" and {each.name: each.i for each in node.attribute}.get("end") == 1
 
 
-def _block(signature: str, body: str, constants: dict[str, np.ndarray]) -> onnx.ModelProto:
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {OPSET}]> block {signature} {{ {body} }}')
-    for name in sorted({name for node in model.graph.node for name in node.input} & constants.keys()):
-        value = constants[name].astype(np.float32 if constants[name].dtype.kind == "f" else np.int64)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+def _sides(info: onnx.ValueInfoProto) -> list[int]:
+    """A free side is 0."""
+    return [side.dim_value for side in info.type.tensor_type.shape.dim]
+
+
+def _reshaping(source: str, target: str, sides: list[int], present: list[int]) -> list[onnx.NodeProto]:
+    if sides == present:
+        return [helper.make_node("Identity", [source], [target])]
+    return [
+        helper.make_node("Constant", [], [f"{target}_sides"], value_ints=[-1, *sides]),
+        helper.make_node("Reshape", [source, f"{target}_sides"], [target]),
+    ]
+
+
+def _padded(stage: onnx.ModelProto, width: int, before: int, after: int) -> onnx.ModelProto:
+    """The first stage for one kind of node, which has zeros in the other kind's columns."""
+    model = onnx.load_from_string(stage.SerializeToString())
+    graph = model.graph
+    graph.node.insert(0, helper.make_node("Constant", [], ["padding"], value_ints=[0, before, 0, after]))
+    graph.node.insert(1, helper.make_node("Pad", ["own", "padding"], [graph.input[0].name]))
+    graph.input[0].CopyFrom(helper.make_tensor_value_info("own", TensorProto.FLOAT, ("n", width)))
     return model
+
+
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A first stage that is linear need not multiply all those zeros."""
+    channels = _sides(model.graph.input[0])[1]
+    probes = np.random.default_rng(0).normal(size=(64, channels)) * np.logspace(-2, 3, 64)[:, None]
+    outputs = open_block(model)(np.vstack([np.zeros(channels), np.eye(channels), probes]).astype(np.float32))
+    lines = []
+    for output in outputs:
+        bias = output[0]
+        weights = output[1 : 1 + channels] - bias.astype(float)
+        slack = 1e-5 * (1 + np.abs(probes).sum(axis=1, keepdims=True)) * (1 + np.abs(output[: 1 + channels]).max())
+        if (np.abs(probes @ weights + bias - output[1 + channels :]) > slack).any():
+            return model
+        lines.append((weights, bias))
+    return linear_block(lines)

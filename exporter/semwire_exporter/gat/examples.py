@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from semwire.wire.messages import EnergyAxis
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
-from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.gat.guided import GuidedNetwork, MarkedEmbedding
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features
 from semwire_exporter.sources import load_specimens, shared_channels, shared_classes
 from semwire_exporter.task import Task
 from semwire_node.channels import match_channels, rebin
@@ -36,15 +37,22 @@ class GatNetwork(nn.Module):
     def __init__(self, config: Config, data: DataFacts) -> None:
         super().__init__()
         size = config.model
-        self.embedding = SpectrumEmbedding(len(data.channels), size.embedding)
-        inputs = len(data.image_scale) + size.embedding
-        self.layers = nn.ModuleList(gat_layers(inputs, len(data.classes), size.layers, size.channels, size.heads))
+        image = len(data.image_scale)
+        classes = len(data.classes)
+        self.embedding: nn.Module
+        self.layers: nn.Module
+        if size.architecture == "thesis":
+            self.embedding = SpectrumEmbedding(len(data.channels), size.embedding)
+            self.layers = gat_layers(image + size.embedding, classes, size.layers, size.channels, size.heads)
+        else:
+            self.embedding = MarkedEmbedding(len(data.channels), size.embedding)
+            self.layers = GuidedNetwork(image, size.embedding, classes, size.layers, size.channels, size.heads)
 
     def forward(self, example: Example) -> tuple[Tensor, Tensor]:
         """The logits and labels of an example's labelled pixels."""
         device = next(self.parameters()).device
         pixels, points, edges, lengths, labels = (torch.as_tensor(a, device=device) for a in vars(example).values())
-        logits = run_layers(self.layers, joint_features(pixels, self.embedding(points)), edges, lengths)
+        logits = self.layers(joint_features(pixels, self.embedding(points)), edges, lengths[:, None])
         return logits[: len(labels)][labels >= 0], labels[labels >= 0]
 
 

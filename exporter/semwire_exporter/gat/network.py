@@ -1,10 +1,8 @@
-"""The trained model: a spectrum embedding, then graph attention over the joint graph."""
-
-from collections.abc import Sequence
+"""The thesis's model: a spectrum embedding, then a stack of graph attention over the joint graph."""
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv
+from torch_geometric.nn import GATConv, MessagePassing
 
 
 class SpectrumEmbedding(nn.Module):
@@ -28,22 +26,27 @@ class SpectrumEmbedding(nn.Module):
         return self.layers(spectra)
 
 
-def gat_layers(inputs: int, classes: int, layers: int = 3, channels: int = 16, heads: int = 2) -> list[nn.Module]:
+def gat_layers(inputs: int, classes: int, layers: int = 3, channels: int = 16, heads: int = 2) -> Stack:
     """Hidden layers concatenate `heads` of `channels` each; the last averages its heads."""
     stack: list[nn.Module] = []
     for _ in range(layers - 1):
         stack += [GATConv(inputs, channels, heads, edge_dim=1, fill_value=0.0), nn.ReLU()]
         inputs = channels * heads
-    return [*stack, GATConv(inputs, classes, heads, concat=False, edge_dim=1, fill_value=0.0)]
+    return Stack([*stack, GATConv(inputs, classes, heads, concat=False, edge_dim=1, fill_value=0.0)])
 
 
-def run_layers(layers: Sequence[nn.Module] | nn.ModuleList, nodes: Tensor, edges: Tensor, lengths: Tensor) -> Tensor:
-    for layer in layers:
-        if isinstance(layer, GATConv):
-            nodes = layer(nodes, edges, lengths[:, None] if layer.edge_dim else None)
-        else:
-            nodes = layer(nodes)
-    return nodes
+class Stack(nn.ModuleList):
+    """A stack runs its layers one after the other, and gives the graph to those that take one."""
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        for layer in self:
+            if getattr(layer, "edge_dim", None):
+                x = layer(x, edge_index, edge_attr)
+            elif isinstance(layer, MessagePassing):
+                x = layer(x, edge_index)
+            else:
+                x = layer(x)
+        return x
 
 
 def joint_features(pixels: Tensor, points: Tensor) -> Tensor:

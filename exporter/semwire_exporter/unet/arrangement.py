@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from semwire_exporter.checkpoint import DataFacts
 from semwire_exporter.config import Config
-from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features, run_layers
+from semwire_exporter.gat.network import SpectrumEmbedding, gat_layers, joint_features
 from semwire_exporter.unet.networks import CoarseToFine, LightUNet, Vgg16UNet
 from semwire_node.graph.joint import GraphSettings, JointGraph
 from semwire_node.inference.cells import Cells
@@ -68,9 +68,7 @@ class Arrangement(nn.Module):
             taken, self.given = (classes, classes) if self.place == "before" else (image, _HANDED_ON)
             channels = len(data.channels) * (2 if size.relief_px else 1)
             self.embedding = SpectrumEmbedding(channels, size.embedding, data.value_scale)
-            self.layers = nn.ModuleList(
-                gat_layers(taken + size.embedding, self.given, size.layers, size.channels, size.heads)
-            )
+            self.layers = gat_layers(taken + size.embedding, self.given, size.layers, size.channels, size.heads)
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor]:
         device = next(self.parameters()).device
@@ -99,6 +97,6 @@ class Arrangement(nn.Module):
                     torch.as_tensor(a, device=cells.device) for a in vars(graph).values()
                 )
                 nodes = joint_features(cells[n].flatten(1).T, self.embedding(points))
-                result = run_layers(self.layers, nodes, edges, lengths)[: len(reached)] * reached[:, None]
+                result = self.layers(nodes, edges, lengths[:, None])[: len(reached)] * reached[:, None]
                 outputs[n] = result.T.reshape(outputs.shape[1:])
         return outputs

@@ -14,24 +14,26 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from semwire.errors import InputError
-from semwire_exporter.gat.blocks import gat_blocks, read_layers
+from semwire_exporter.gat.blocks import graph_blocks
+from semwire_exporter.gat.following import Network
 from semwire_exporter.onnx_files import (
     check_difference,
     class_entries,
     export_module,
     open_block,
     read_onnx,
+    refusing_by_cause,
     write_bundle,
 )
 from semwire_exporter.unet.arrangement import Arrangement, CellGraph
 from semwire_exporter.unet.heads import with_logits
-from semwire_exporter.unet.precision import Trade, narrow, take_bytes
+from semwire_exporter.unet.precision import Trade, as_halves, narrow, take_bytes
 from semwire_exporter.unet.tiling import find_tiling
 from semwire_node.channels import ChannelMap
-from semwire_node.inference.bundle import Bundle
+from semwire_node.inference.bundle import FLOAT_FORMS, Bundle
 from semwire_node.inference.cells import Cells
 from semwire_node.inference.inputs import FieldInputs
-from semwire_node.inference.manifest import Manifest
+from semwire_node.inference.manifest import GraphLayer, Manifest
 from semwire_node.inference.windowed import WindowedNetwork
 
 _WAVE_PX = 12
@@ -92,14 +94,14 @@ def convert_arrangement(
     """`described` is the manifest, but for what is read off the model."""
     model = model.cpu().eval()
     channels = len(described["network"]["image_scale"])
-    blocks = {}
-    layers = []
+    blocks: dict[str, onnx.ModelProto] = {}
+    layers: list[GraphLayer] = []
     after = model.place == "after"
     if model.place != "alone":
-        layers = read_layers(list(model.layers))
-        embedded = model.embedding.channels
-        blocks = gat_blocks(layers, channels if after else model.given, described["graph"].k)
-        blocks["embedding"] = export_module(model.embedding, torch.ones(3, embedded))
+        example = torch.ones(3, model.embedding.channels)
+        taken = channels if after else model.given
+        layers, blocks, _ = graph_blocks(Network(model.layers), taken, model.embedding(example).shape[1])
+        blocks["embedding"] = export_module(model.embedding, example)
     channels += model.given if after else 0
     blocks["unet"] = export_unet(model.unet, channels)
     if after and precision != "float32":
@@ -108,18 +110,13 @@ def convert_arrangement(
     def reference(image: Tensor, graph: CellGraph | None) -> Tensor:
         return model.logits(image, [graph])
 
-    described = {**described, "network": described["network"] | {"layers": len(layers)}}
+    described = {**described, "network": described["network"] | {"layers": len(layers), "graph_layers": layers}}
     return _write(out, described, blocks, "after" if after else "before", channels, reference, precision, samples)
 
 
 def export_unet(unet: nn.Module, channels: int) -> onnx.ModelProto:
-    try:
+    with refusing_by_cause(f"the U-Net does not export for {channels} image channels"):
         return export_module(unet, torch.zeros(1, channels, 256, 384), dynamic=[(2, 3)])
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise InputError(
-            "unsupported_layer", f"the U-Net does not export for {channels} image channels: {cause}"
-        ) from None
 
 
 def _write(
@@ -150,9 +147,14 @@ def _write(
         network = described["network"] | {"type": "unet", "unet": unet | precision}
         return Manifest.parse({**described, "network": network}, "convert")
 
+    # A worker with a GPU tries both float forms.
+    forms = {"float32": blocks["unet"], "float16": as_halves(blocks["unet"])}
     final = None
     if narrowed and trade and trade.is_worth_it:
-        final = manifest(precision=precision, byte_input=take_bytes(narrowed)), blocks | {"unet": narrowed}
+        others = {FLOAT_FORMS[form]: block for form, block in forms.items() if form != precision}
+        final = manifest(precision=precision, byte_input=take_bytes(narrowed)), blocks | others | {"unet": narrowed}
+    else:
+        blocks = blocks | {FLOAT_FORMS["float16"]: forms["float16"]}
     return Converted(write_bundle(out, manifest(), blocks, lambda bundle: _difference(bundle, reference), final), trade)
 
 

@@ -46,7 +46,7 @@ class _Samples(quantization.CalibrationDataReader):
 
 def narrow(model: onnx.ModelProto, precision: str, samples: np.ndarray) -> tuple[onnx.ModelProto, Trade]:
     """Half of the (n, channels, h, w) `samples` set the integers' ranges, and the rest measure the cost."""
-    narrowed = _as_integers(model, samples[::2]) if precision == "int8" else _as_halves(model)
+    narrowed = _as_integers(model, samples[::2]) if precision == "int8" else as_halves(model)
     seconds = []
     labels = []
     for block in map(open_block, (model, narrowed)):
@@ -104,7 +104,7 @@ def take_bytes(model: onnx.ModelProto) -> ByteInput | None:
     return ByteInput(step=step, zero=zero, group=group, left=pads[1])
 
 
-def _as_halves(model: onnx.ModelProto) -> onnx.ModelProto:
+def as_halves(model: onnx.ModelProto) -> onnx.ModelProto:
     return convert_float_to_float16(onnx.load_from_string(model.SerializeToString()), keep_io_types=True)
 
 

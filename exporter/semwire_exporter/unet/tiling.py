@@ -14,7 +14,7 @@ import onnx
 
 from semwire.errors import InputError
 from semwire_exporter.onnx_files import open_block
-from semwire_node.inference.bundle import Block
+from semwire_node.inference.blocks import Block
 
 # Each output pixel of these depends on the same pixel of their inputs.
 _POINTWISE = frozenset((

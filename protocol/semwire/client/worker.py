@@ -23,6 +23,7 @@ from semwire.wire.messages import (
     DeleteRun,
     EnergyAxis,
     GetStatus,
+    ListModels,
     RunInfo,
     StartRun,
 )
@@ -45,6 +46,7 @@ class Worker:
         self.client = session.client
         """This connection's key in `Result.reflects`."""
         self.model = session.welcome.model
+        """The model that new runs get: the worker's default, unless it is set to another of `models()`."""
         self.provider = session.welcome.provider
         self.read_only = session.welcome.read_only
 
@@ -65,6 +67,7 @@ class Worker:
         beam_kv: float | None = None,
         kind: str = "counts",
         offset: tuple[int, int] | None = None,
+        model: str | None = None,
         library: Paths | None = None,
         encoding: str | None = None,
     ) -> Run:
@@ -72,6 +75,7 @@ class Worker:
 
         A run with no `channels` takes images alone. With `pixel_um=None`, its lengths and areas are in pixels.
         `offset`, added to a point's position, gives its pixel in the image. Left out, it is estimated.
+        `model` is one of `models()`, and the run keeps it.
         `library` takes the place of the worker's: files or folders on this machine, or `"starter"`.
         `encoding` is that of its tables, if they are not UTF-8.
         """
@@ -81,9 +85,15 @@ class Worker:
         offset = None if offset is None else as_pair("offset", offset)
         start = StartRun(session.client, session.seq + 1, name, pixel_um, as_channels(channels), kind, beam_kv, offset)
         checks.check_run(start)
+        if model is not None or self.model != session.welcome.model:
+            start = replace(start, model=str(self.model if model is None else model))
         if library is not None:
             start = replace(start, library=pack_files(library, encoding))
         return Run(session, start, session.open(start))
+
+    def models(self) -> tuple[str, ...]:
+        """The names of those that the worker offers now, its default first."""
+        return self._session.ask(ListModels(self._session.new_ref()), "its models").names
 
     def runs(self) -> tuple[RunInfo, ...]:
         """Every live and stored run, without its list of fields."""

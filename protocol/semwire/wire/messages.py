@@ -230,6 +230,8 @@ class StartRun(Write):
     offset: tuple[int, int] | None = None
     library: np.ndarray | None = dataclasses.field(default=None, kw_only=True, compare=False)
     """The bytes of a msgpack map, from the names of a library's files to their contents."""
+    model: str | None = dataclasses.field(default=None, kw_only=True, compare=False)
+    """One that the worker offers. None is its default, or any in a run that is joined."""
 
 
 @dataclass(frozen=True)
@@ -446,6 +448,11 @@ class ListRuns(Query):
 
 
 @dataclass(frozen=True)
+class ListModels(Query):
+    pass
+
+
+@dataclass(frozen=True)
 class GetStatus(Query):
     pass
 
@@ -557,6 +564,11 @@ class Runs(Answer):
 
 
 @dataclass(frozen=True)
+class Models(Answer):
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Status(Answer):
     values: dict[str, float]
 
@@ -647,10 +659,10 @@ class Picture(Answer):
 REQUESTS = (
     Hello, Ping, StartRun, DeleteRun, RenamePhase, MergePhases, SplitPhase, TeachPhase, UnteachPhase, SetWeight,
     OpenField, AddTile, AddPoints, SetMask, ExcludePixels, OpenStrip, AddLines, AddProfiles, CloseField, DiscardField,
-    Refine, GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs, ListRuns, GetStatus, Subscribe, Credit,
-    Unsubscribe, Goodbye,
+    Refine, GetResult, GetRows, GetPicture, Suggest, GetPhases, GetInputs, ListRuns, ListModels, GetStatus,
+    Subscribe, Credit, Unsubscribe, Goodbye,
 )  # fmt: skip
-REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Change, Rows, Picture)
+REPLIES = (Welcome, Pong, Ack, Refusal, Suggestions, Phases, Inputs, Runs, Status, Models, Change, Rows, Picture)
 
 
 MEASUREMENTS = (AddTile, AddPoints, SetMask, ExcludePixels, AddLines, AddProfiles)

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from semwire_node.arrays import Work, slices
-from semwire_node.inference.bundle import Block
+from semwire_node.inference.blocks import Block
 from semwire_node.inference.greyscale import GreyImage, estimate_scale
 from semwire_node.inference.image_channels import ChannelMix
 from semwire_node.screening.pyramid import Level, pyramid

@@ -7,7 +7,7 @@ import numpy as np
 from semwire_node.arrays import Work, evenly, slices
 from semwire_node.graph.dirty import DirtySet
 from semwire_node.graph.joint import JointGraph
-from semwire_node.inference.bundle import Block
+from semwire_node.inference.blocks import Block
 from semwire_node.inference.classfree.balance import favours
 from semwire_node.inference.classfree.changes import Votes, adopt, fill_between, mark_swayed, winners
 from semwire_node.inference.classfree.evidence import Evidence, gather, pooled_beliefs

@@ -6,7 +6,8 @@ The cost is the Hamming distance of census words, which say which of a pixel's 7
 import numpy as np
 
 from semwire_node.arrays import kernel
-from semwire_node.instruments.stereo.lanes import LANES, add, count_bits, if_less, least, load, lowest, spread, store
+from semwire_node.instruments.stereo.lanes import LANES, add, if_less, least, load, lowest, spread, store
+from semwire_node.vectors import count_bits
 
 CANDIDATES = 3
 _SMALL_STEP = 10

@@ -1,0 +1,1 @@
+"""A trained graph network, run only where its input changed."""
