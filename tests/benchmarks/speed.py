@@ -11,6 +11,7 @@ PARTS = (
     peers.other_layers,
     wire.throughput,
     wire.latency,
+    wire.highest_rate,
     wire.memory,
     wire.start_up,
 )

@@ -75,32 +75,51 @@ def throughput(report, data):
             report.target(f"{model}: spectra to a subscriber, in {order} order", rate, ">=", 5000, "/s")
 
 
+def delays_ms(spawned, field, yx, counts, rate):
+    """From sending each of these single points, at this rate, to a subscriber's update that reflects it."""
+    before, sent = field.result().points, []
+    with watching(spawned.endpoint) as seen:
+        wait_for(seen, before)
+        start = time.perf_counter()
+        for n in range(len(yx)):
+            time.sleep(max(0, start + n / rate - time.perf_counter()))
+            sent.append(time.perf_counter())
+            field.add_points(yx[n : n + 1], counts[n : n + 1])
+        wait_for(seen, before + len(yx))
+    arrived, reflected = np.array(seen).T
+    delays = 1000 * (arrived[np.searchsorted(reflected, before + np.arange(len(yx)) + 1)] - sent)
+    return delays, len(sent) / (sent[-1] - sent[0])
+
+
 def latency(report, data):
-    for model, rate in (*((model, 1000) for model in MODELS), ("demo", 500)):
-        with (
-            scanned_field(model, 500, 0.04) as (spawned, field, yx, measure),
-            watching(spawned.endpoint) as seen,
-        ):
-            counts, first, sent = measure(yx), len(yx) // 2, []
+    for model in MODELS:
+        with scanned_field(model, 500, 0.04) as (spawned, field, yx, measure):
+            counts, first = measure(yx), len(yx) // 2
             field.add_points(yx[:first], counts[:first])
-            wait_for(seen, first)
-            start = time.perf_counter()
-            for n in range(first, len(yx)):
-                time.sleep(max(0, start + (n - first) / rate - time.perf_counter()))
-                sent.append(time.perf_counter())
-                field.add_points(yx[n : n + 1], counts[n : n + 1])
-            wait_for(seen, len(yx))
-        arrived, reflected = np.array(seen).T
-        delays_ms = 1000 * (arrived[np.searchsorted(reflected, np.arange(first, len(yx)) + 1)] - sent)
-        detail = f"median {np.median(delays_ms):.1f} ms, {len(sent) / (sent[-1] - sent[0]):.0f} points/s"
-        report.target(
-            f"{model}: single points at {rate}/s, p99 to a subscriber",
-            np.percentile(delays_ms, 99),
-            "<",
-            20,
-            " ms",
-            detail,
-        )
+            delays, rate = delays_ms(spawned, field, yx[first:], counts[first:], 1000)
+        detail = f"median {np.median(delays):.1f} ms, {rate:.0f} points/s"
+        report.target(f"{model}: single points at 1000/s, p99", np.percentile(delays, 99), "<", 20, " ms", detail)
+
+
+def highest_rate(report, data):
+    """Each rate gets 400 points on a fresh field that holds 2%, and the median p99 of three tries counts."""
+    with scanned_field("demo", 500, 0.0216) as (spawned, _, yx, measure), semwire.connect(spawned.endpoint) as worker:
+        counts, rock, rates = measure(yx), simulate(77, (500, 500)), [0.0]
+        for step in range(20):
+            tries = []
+            for _ in range(3):
+                worker.delete_run("run")
+                field = sem.open_field(worker, rock, "run")
+                sem.scan(field, rock)
+                field.add_points(yx[:-400], counts[:-400])
+                delays, rate = delays_ms(spawned, field, yx[-400:], counts[-400:], 150 * 2 ** (step / 2))
+                tries.append((np.percentile(delays, 99), rate))
+            p99, rate = np.median(tries, axis=0)
+            report.figure(f"{rate:.0f} single points/s", f"p99 {p99:.1f} ms")
+            if p99 >= 20:
+                break
+            rates.append(rate)
+    report.figure("demo: the highest rate of single points with a p99 under 20 ms", f"{max(rates):.0f}/s")
 
 
 def peak_memory_mb(pid):
@@ -113,7 +132,7 @@ def peak_memory_mb(pid):
 
 def memory(report, data):
     for model in MODELS:
-        for side, limit_mb in ((500, 500), (2048, 3000)):
+        for side, limit_mb in ((500, 500), (2048, 1500)):
             with scanned_field(model, side, 0.12) as (spawned, field, yx, measure):
                 start = time.perf_counter()
                 for part in slices(yx, 500):

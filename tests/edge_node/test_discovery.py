@@ -279,14 +279,14 @@ def test_the_flanks_of_one_material_are_joined_but_two_materials_as_far_apart_ar
     assert folded_halves(0.4 + apart / 2 * np.sign(noise), dose, is_sifted) == 2
 
 
-def sifted_phases(counts, labels):
-    """How many phases are left of these clusters of single, scattered points, whose sample shows wide gaps."""
+def sifted_owners(counts, labels):
+    """The phase of each of these clusters of single, scattered points, whose sample shows wide gaps."""
     around = np.random.default_rng(0).integers(len(labels), size=(len(labels), 8))
     points = Points(lambda rows: counts[rows], around, np.zeros((len(labels), 2)), 1.0, np.ones(len(labels)))
     clusters = Mixture.of(counts, np.eye(labels.max() + 1)[labels])
     sample = 600 * shares(clusters.sums)[labels]
     layout = Layout(Pools(points, np.arange(len(labels)), True), labels, sample, labels, points.areas)
-    return len(np.unique(complete(fold(clusters, layout, np.zeros((0, counts.shape[1])))).owners))
+    return complete(fold(clusters, layout, np.zeros((0, counts.shape[1])))).owners
 
 
 @pytest.mark.parametrize("is_real", [False, True])
@@ -296,17 +296,18 @@ def test_strays_that_sifting_gathered_from_one_material_are_no_phase(is_real):
     rates[:100, :3] *= 10 if is_real else 1
     counts = rng.poisson(rates).astype(np.float32)
     is_stray = counts[:, :3].sum(axis=1) > 2
-    assert sifted_phases(counts, is_stray.astype(int)) == 1 + is_real
+    assert len(set(sifted_owners(counts, is_stray.astype(int)))) == 1 + is_real
 
 
-@pytest.mark.parametrize("has_gap", [False, True])
-def test_a_matrix_with_more_or_less_dust_of_its_grains_is_one_phase(has_gap):
+@pytest.mark.parametrize(("most_dust", "has_gap"), [(0.45, False), (0.85, False), (0.35, True)])
+def test_a_matrix_with_more_or_less_dust_of_its_grains_is_one_phase(most_dust, has_gap):
     rng = np.random.default_rng(0)
     binder, glass = np.array([[90.0, 4, 3, 3], [10, 60, 20, 10]])
-    dust = np.where(np.arange(3000) < 1000, 0, 0.35) if has_gap else rng.uniform(0, 0.45, 3000)
-    dust = np.append(dust, np.ones(100))
+    dust = np.where(np.arange(3000) < 1000, 0, most_dust) if has_gap else rng.uniform(0, most_dust, 3000)
+    dust = np.append(dust, np.ones(300))
     counts = rng.poisson(np.outer(1 - dust, binder) + np.outer(dust, glass)).astype(np.float32)
-    assert sifted_phases(counts, np.digitize(dust, [0.15, 0.9])) == 2 + has_gap
+    clean, dusty, grains = sifted_owners(counts, np.digitize(dust, [most_dust / 3, 0.9]))
+    assert (dusty != clean) == has_gap and dusty != grains
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ _MOST_OVER_PARENT = 16
 # The dusty end of a matrix has at least this many points, lies this near a blend, and is this much of the clean end.
 _FEWEST_DUSTED = 200
 _DUSTED_LEEWAY = 0.005
-_LEAST_OF_MATRIX = 0.45
+_LEAST_OF_MATRIX = 0.35
 # A fringe is less coherent than this, at most this share of its phase, and made of others by at least this share.
 _FRINGE_COHERENCE = 0.3
 _MOST_FRINGE = 0.7
@@ -173,12 +173,15 @@ class _Folding:
         if self.phases.sizes[index] < _FEWEST_DUSTED or len(others) < 2:
             return
         weights, apart = _fitted(self.phases.sums[index], self.phases.sums[others])
-        main = int(others[weights.argmax()])
+        # The matrix is the parent that covers most, though a cluster may hold more of the dust.
+        owners = self.folded.owners
+        areas = np.bincount(owners[self._layout.labels], self._layout.pools.areas, len(owners))[others]
+        main = int(others[(areas * (weights >= _LEAST_OF_MATRIX)).argmax()])
         if apart > _DUSTED_LEEWAY or weights.max() < _LEAST_OF_MATRIX or self._are_two_seeds(index, main, np.inf):
             return
         is_plentiful = self.phases.sizes[main] > self.phases.sizes[index] / _MOST_OVER_PARENT
         if is_plentiful and self._pair(index, main).density_of_points > GAP:
-            self.is_dusted |= self.folded.owners == index
+            self.is_dusted |= owners == index
             self._join(index, main)
 
     def restore_a_blend(self) -> bool:
