@@ -95,8 +95,9 @@ _define(operator.truediv, "fdiv")
 
 @intrinsic
 def read(context: Any, array: Any, index: Any) -> Any:
-    """One value of any type."""
-    return operation(array.dtype, lambda b, data, at: b.load(b.gep(data, [at])), array, types.intp)
+    """One value of any type; a boolean as 0 or 1."""
+    kind = types.uint8 if array.dtype == types.boolean else array.dtype
+    return operation(kind, lambda b, data, at: b.load(b.gep(data, [at])), array, types.intp)
 
 
 @intrinsic

@@ -82,7 +82,7 @@ class Scene:
     def one_point_ms(self, bundle=None):
         engine = self.ours(bundle)
         times = [timed(self.add, engine, n, n + 1)[0] for n in range(self.first, len(self.yx))]
-        return 1000 * np.median(times), engine
+        return 1000 * np.median(times)
 
     def whole_field_s(self, bundle=None):
         gc.collect()  # so that it reuses the memory of the field before, as the peer does
@@ -113,13 +113,15 @@ def k_hop(nodes, edges, lengths):
 
 def one_point(report, data):
     scene = Scene(500)
-    (ours_ms, engine), theirs, forward = scene.one_point_ms(), [], []
-    for count in range(len(scene.yx) - 11, len(scene.yx) + 1):
+    engine, ours, theirs, forward = scene.ours(), [], [], []
+    for count in range(scene.first + 25, len(scene.yx) + 1, 25):  # by turns, for a machine's speed wanders
+        ours += [timed(scene.add, engine, n, n + 1)[0] for n in range(count - 25, count)]
         nodes, edges, lengths = scene.pyg_graph(count)  # the peer is not charged for updating its graph
         cut_s, (kept, subgraph) = timed(k_hop, nodes, edges, lengths)
         run_s, labels = timed(pyg_labels, *subgraph)
         theirs.append(cut_s + run_s)
         forward.append(run_s)
+    ours_ms = 1000 * np.median(ours)
     changed = torch.isin(kept, k_hop_subgraph(len(nodes) - 1, 3, edges)[0]) & (kept < 500 * 500)
     assert scene.agreement(engine, kept[changed], labels[changed]) > 0.999
     for what, times, least in (("PyG on the k-hop subgraph", theirs, 120), ("its forward pass alone", forward, 50)):
@@ -129,7 +131,7 @@ def one_point(report, data):
 
 
 def field_size(report, data):
-    medians = [Scene(side, spare=100).one_point_ms()[0] for side in (256, 2048)]
+    medians = [Scene(side, spare=100).one_point_ms() for side in (256, 2048)]
     detail = f"{medians[1]:.2f} ms against {medians[0]:.2f} ms"
     report.target("one new point, 2048² against 256²", medians[1] / medians[0], "<=", 1.5, "x", detail)
 
@@ -174,7 +176,7 @@ def two_threads(report, data):
 def other_layers(report, data):
     scene, bundles = Scene(500), (thesis_model().bundle, exported(SkipsAndNorms).bundle)
     for what, ms in (
-        ("one new point", lambda bundle: scene.one_point_ms(bundle)[0]),
+        ("one new point", scene.one_point_ms),
         ("a whole field", lambda bundle: 1000 * scene.whole_field_s(bundle)[0]),
     ):
         plain, other = np.median([[ms(bundle) for bundle in bundles] for _ in range(5)], axis=0)

@@ -112,7 +112,7 @@ def highest_rate(report, data):
                 field = sem.open_field(worker, rock, "run")
                 sem.scan(field, rock)
                 field.add_points(yx[:-400], counts[:-400])
-                delays, rate = delays_ms(spawned, field, yx[-400:], counts[-400:], 150 * 2 ** (step / 2))
+                delays, rate = delays_ms(spawned, field, yx[-400:], counts[-400:], 50 * 2 ** (step / 3))
                 tries.append((np.percentile(delays, 99), rate))
             p99, rate = np.median(tries, axis=0)
             report.figure(f"{rate:.0f} single points/s", f"p99 {p99:.1f} ms")

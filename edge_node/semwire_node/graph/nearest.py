@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from semwire_node.arrays import Work, inlined, kernel, slices
+from semwire_node.arrays import Work, borrowing, inlined, kernel, slices
 from semwire_node.graph.dirty import DirtySet, mark
+from semwire_node.vectors import read, wide, write
 
 CELL = 8
 UNLIMITED = (1 << 31) - 1
@@ -180,7 +181,7 @@ def pixels_of(
 
     Stops after the point at which `budget` pixels have been looked at, so there may be fewer rows.
     """
-    lists, worst2, radius2, queue, queued, height, width = nearest
+    lists, _, radius2, queue, queued, height, width = nearest
     columns = -(-width // CELL)
     starts = np.zeros(len(points) + 1, np.int64)
     found = np.empty(4096, np.int32)
@@ -193,37 +194,36 @@ def pixels_of(
         px = yx[point, 1]
         cells = _flood(radius2, queue, queued, columns, py, px)
         spent += len(cells) * CELL * CELL
-        if end + len(cells) * CELL * CELL > len(found):
-            found = np.concatenate((found[:end], np.empty(end + len(cells) * CELL * CELL, np.int32)))
-        end = _collect(lists, worst2, scanned, cells, height, width, point, py, px, found, end)
+        if end + len(cells) * CELL * CELL >= len(found):
+            found = np.concatenate((found[:end], np.empty(end + len(cells) * CELL * CELL + 1, np.int32)))
+        end = _collect(lists, scanned, cells, height, width, point, found, end)
         starts[n + 1] = end
     return starts, found[:end]
 
 
-@kernel
+@borrowing
 def _collect(
     lists: np.ndarray,
-    worst2: np.ndarray,
     scanned: np.ndarray,
     cells: np.ndarray,
     height: int,
     width: int,
     point: int,
-    py: int,
-    px: int,
     found: np.ndarray,
     end: int,
 ) -> int:
-    columns = -(-width // CELL)
+    """There is no branch, for it could not be foretold. So `found` needs a spare slot."""
+    columns = np.uint32(-(-width // CELL))
+    k = lists.shape[1]
     for cell in cells:
-        top = cell // columns * CELL
-        left = cell % columns * CELL
+        row, column = divmod(np.uint32(cell), columns)
+        top = wide(row) * CELL
+        left = wide(column) * CELL
         for y in range(top, min(top + CELL, height)):
-            for x in range(left, min(left + CELL, width)):
-                pixel = np.uint64(y * width + x)
-                if (y - py) ** 2 + (x - px) ** 2 <= worst2[pixel] and scanned[pixel]:
-                    for slot in range(lists.shape[1]):
-                        if lists[pixel, slot] == point:
-                            found[end] = pixel
-                            end += 1
+            for pixel in range(y * width + left, y * width + min(left + CELL, width)):
+                is_listed = read(lists, pixel * k) == point
+                for slot in range(1, k):
+                    is_listed |= read(lists, pixel * k + slot) == point
+                write(found, end, pixel)
+                end += is_listed & read(scanned, pixel)
     return end

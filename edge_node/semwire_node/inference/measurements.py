@@ -37,7 +37,9 @@ class Counts:
         """Each point's counts from the first channel on. Below that lies only the detector's own noise."""
 
     def add(self, points: np.ndarray, total: int, counts: np.ndarray) -> None:
-        self._bytes = grown(self._bytes, self._used + 8 * int(np.count_nonzero(counts)))
+        if (most := self._used + 8 * int(np.count_nonzero(counts))) > len(self._bytes):
+            # In place, for a copy would hold a large field's spectra twice. No view of them outlasts a call.
+            self._bytes.resize(max(most, len(self._bytes) * 9 // 8), refcheck=False)
         self._records = grown(self._records, self._count + len(points))
         self._latest = grown(self._latest, total, -1)
         self.doses = grown(self.doses, total)

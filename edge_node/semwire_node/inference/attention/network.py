@@ -76,14 +76,14 @@ class GraphNetwork:
             for edges in graph.point_rows(self._in_order(graph.dirty_points.members)):
                 yield from self._update_points(index, edges)
             yield from self._spread_from(changed, to_points=index + 2 < len(self._layers))
-        yield from self._run(len(self._layers) - 1, self._changed.take_all(), self._give)
+        yield from self._run(len(self._layers) - 1, self._changed.listed(clear=True), self._give)
         graph.clean()
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """(n, classes) of scanned pixels, between updates. They are not kept, so this runs the last layer."""
         found = []
         octets.add_places(self._changed, octets.places_of(self._grid, pixels.astype(np.int32)))
-        wanted = self._changed.take_all()
+        wanted = self._changed.listed(clear=True)
         sum(self._run(len(self._layers) - 1, wanted, lambda piece, given: found.append((piece.numbers[0], given[0]))))
         logits = np.hstack([each for _, each in sorted(found)]).T
         return logits[np.searchsorted(octets.pixels_in(self._grid, wanted), pixels)]
@@ -108,7 +108,7 @@ class GraphNetwork:
         for window in batch.windows:
             for part in slices(self.graph.scan(window), _SLICE_PIXELS):
                 octets.add_places(self._scratch, octets.places_of(self._grid, part))
-                scanned = self._scratch.take_all()
+                scanned = self._scratch.listed(clear=True)
                 self._grid.scanned[scanned.numbers] |= scanned.bits
                 states.forget(self._layers[0].cache, scanned)
                 yield from self._spread_from(scanned, to_points=True)

@@ -52,16 +52,23 @@ class PixelSet(NamedTuple):
         octets = len(grid.scanned)
         return cls(np.zeros(octets, np.uint8), np.zeros(octets + 1, np.int32), np.zeros(1, np.int64))
 
-    def listed(self) -> Octets:
+    def listed(self, clear: bool = False) -> Octets:
         """In memory order."""
-        numbers = np.sort(self.order[: self.size[0]])
-        return Octets(numbers, self.bits.take(numbers))
+        self.order[: self.size[0]].sort()
+        return Octets(*_listed(self, clear))
 
-    def take_all(self) -> Octets:
-        listed = self.listed()
-        self.bits[listed.numbers] = 0
-        self.size[0] = 0
-        return listed
+
+@kernel
+def _listed(pixels: PixelSet, clear: bool) -> tuple[np.ndarray, np.ndarray]:
+    numbers = pixels.order[: pixels.size[0]].copy()
+    bits = np.empty(len(numbers), np.uint8)
+    for n, octet in enumerate(numbers):
+        bits[n] = pixels.bits[octet]
+        if clear:
+            pixels.bits[octet] = 0
+    if clear:
+        pixels.size[0] = 0
+    return numbers, bits
 
 
 @inlined
