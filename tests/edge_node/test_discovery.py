@@ -210,6 +210,15 @@ def test_a_mineral_that_was_dropped_as_a_blend_of_a_blend_is_restored():
     assert not folding.restore_a_blend()
 
 
+def test_a_blend_stays_a_part_of_its_parent_only_if_it_covers_much_of_the_field():
+    layout = SimpleNamespace(contacts=np.zeros((4, 4)), areas=np.array([700.0, 100, 190, 10]))
+    folding = _Folding(Mixture(np.ones((4, 3)), np.ones(4)), layout, np.zeros((0, 3)))
+    for blend in (2, 3):
+        folding._drop(blend, np.array([0.7, 0.3, 0, 0]))
+    folding.keep_wide_blends()
+    assert folding.folded.is_pure.tolist() == [True, True, True, False] and folding.folded.owners[2] == 0
+
+
 def test_a_blend_of_one_end_of_a_zoned_mineral_is_not_restored():
     core, rim, neighbour = np.array([[80.0, 10, 5, 5], [50, 10, 35, 5], [10, 80, 5, 5]])
     sizes = np.array([1000.0, 1000, 1000, 100])

@@ -96,3 +96,11 @@ def test_demanding_cuda_of_a_build_without_it_names_the_extra(monkeypatch):
     with pytest.raises(InputError, match=r"install semwire with \[gpu\]"):
         Bundle("demo", "cuda")
     assert Bundle("demo", "auto").provider == "cpu"
+
+
+def test_a_library_that_does_not_load_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", CPU.provider])
+    monkeypatch.setattr(ort, "preload_dlls", lambda directory: print("Failed to load libcublas.so.13: no such file"))
+    with pytest.raises(InputError, match="libcublas"):
+        Bundle("demo", "cuda")
+    assert not capsys.readouterr().out

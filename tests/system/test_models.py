@@ -71,5 +71,5 @@ def test_a_run_chooses_its_model_and_keeps_it(serve, tmp_path, capsys):
         assert kept == {"default": usual, "first": "First", "copy": "Second"}
         with pytest.raises(semwire.InputError, match="both called mine"):
             worker.start_run("fourth", **SETTINGS, model="mine")
-        with pytest.raises(semwire.InputError, match="read-only .* model timber"):
+        with pytest.raises(semwire.InputError, match=r"read-only .* model timber"):
             worker.start_run("boards", pixel_um=1)

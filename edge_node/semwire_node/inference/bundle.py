@@ -11,7 +11,7 @@ from typing import Any, cast
 from semwire.errors import InputError
 from semwire_node.inference.blocks import Block
 from semwire_node.inference.manifest import FORMAT_VERSION, Manifest, TrainedNetwork
-from semwire_node.inference.placement import Gpu, Placement, SplitBlock, find_gpu, place
+from semwire_node.inference.placement import Gpu, Placement, SplitBlock, find_gpu, has_cuda_build, place
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Bundle:
             if is_demanded:
                 raise InputError("no_cuda", f"CUDA was demanded, but {error.message}") from None
             self.why_no_gpu = error.message
-            if gpu:
+            if gpu or has_cuda_build():
                 log.warning("model %s runs on the CPU, for %s", self.manifest.name, error.message)
         for name, placement in self.placements.items():
             if placement.chosen and placement.from_rows:

@@ -1,7 +1,9 @@
 """Where each block runs. Each is tried on the GPU, compared with the CPU, and placed by what is measured fastest."""
 
+import io
 import time
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,11 +32,20 @@ class Gpu(NamedTuple):
     clock: Callable[[], float] = time.perf_counter
 
 
+def has_cuda_build() -> bool:
+    return CUDA.provider in ort.get_available_providers()
+
+
 def find_gpu() -> Gpu:
-    """Raises InputError if this ONNX Runtime was built without CUDA."""
-    if CUDA.provider not in ort.get_available_providers():
+    """Raises InputError if ONNX Runtime lacks CUDA or its libraries."""
+    if not has_cuda_build():
         raise InputError("no_cuda", "this ONNX Runtime has no CUDA; install semwire with [gpu] in place of [cpu]")
-    ort.preload_dlls(directory="")  # the libraries that [gpu] installed, before any of the system's
+    # These are the libraries that [gpu] installed. It only prints what fails.
+    with redirect_stdout(io.StringIO()) as printed:
+        ort.preload_dlls(directory="")
+    for line in printed.getvalue().splitlines():
+        if line.startswith("Failed"):
+            raise InputError("no_cuda", f"a CUDA library is missing; install semwire with [gpu]. {line}")
     return Gpu(lambda onnx: BoundBlock(onnx, CUDA))
 
 

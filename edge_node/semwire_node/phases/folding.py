@@ -48,6 +48,7 @@ _MOST_OVER_PARENT = 16
 _FEWEST_DUSTED = 200
 _DUSTED_LEEWAY = 0.005
 _LEAST_OF_MATRIX = 0.35
+_LEAST_DUSTED_AREA = 0.04
 # A fringe is less coherent than this, at most this share of its phase, and made of others by at least this share.
 _FRINGE_COHERENCE = 0.3
 _MOST_FRINGE = 0.7
@@ -84,6 +85,8 @@ def fold(clusters: Mixture, layout: Layout, seeds: np.ndarray) -> Generator[int,
             yield 3000
     while folding.restore_a_blend():
         yield 3000 * len(folding.dropped)
+    if layout.pools.is_sifted:
+        folding.keep_wide_blends()
     coherence = _coherence_of(np.diag(layout.contacts), layout.contacts.sum(axis=1))
     yield from _mark_fringes(clusters, np.where(folding.is_dusted, 1, coherence), folding.folded)
     return folding.folded._replace(second_owners=owners[folding.folded.second_owners])
@@ -173,16 +176,22 @@ class _Folding:
         if self.phases.sizes[index] < _FEWEST_DUSTED or len(others) < 2:
             return
         weights, apart = _fitted(self.phases.sums[index], self.phases.sums[others])
-        # The matrix is the parent that covers most, though a cluster may hold more of the dust.
+        # The matrix is the phase that covers most, though a cluster may hold more of the dust.
         owners = self.folded.owners
-        areas = np.bincount(owners[self._layout.labels], self._layout.pools.areas, len(owners))[others]
-        main = int(others[(areas * (weights >= _LEAST_OF_MATRIX)).argmax()])
-        if apart > _DUSTED_LEEWAY or weights.max() < _LEAST_OF_MATRIX or self._are_two_seeds(index, main, np.inf):
+        largest = np.bincount(owners, self._layout.areas, len(owners))[others].argmax()
+        main = int(others[largest])
+        if apart > _DUSTED_LEEWAY or weights[largest] < _LEAST_OF_MATRIX or self._are_two_seeds(index, main, np.inf):
             return
-        is_plentiful = self.phases.sizes[main] > self.phases.sizes[index] / _MOST_OVER_PARENT
-        if is_plentiful and self._pair(index, main).density_of_points > GAP:
+        if self._pair(index, main).density_of_points > GAP:
             self.is_dusted |= owners == index
             self._join(index, main)
+
+    def keep_wide_blends(self) -> None:
+        """A blend that covers much of a field is no edge, but its main parent with dust, and stays a part of it."""
+        areas = self._layout.areas
+        is_wide = ~self.folded.is_pure & (areas > _LEAST_DUSTED_AREA * areas.sum())
+        self.folded.is_pure[is_wide] = True
+        self.is_dusted |= is_wide
 
     def restore_a_blend(self) -> bool:
         """One that was a blend of another, which was then dropped too, may be no blend of the phases that are left."""

@@ -33,6 +33,11 @@ class Layout:
         return bool(high > _CROWDED * low)
 
     @cached_property
+    def areas(self) -> np.ndarray:
+        """About how many pixels each cluster covers."""
+        return np.bincount(self.labels, self.pools.areas)
+
+    @cached_property
     def contacts(self) -> np.ndarray:
         """(clusters, clusters): how often a point of one has a neighbour of the other.
 
