@@ -12,7 +12,4 @@ from semwire_exporter.convert import convert_checkpoint
 from semwire_exporter.gat.convert import convert_gat
 from semwire_exporter.unet.convert import convert_unet
 
-# torch-geometric reads its layers' signatures in a way that Python warns of, whenever one is made.
-warnings.filterwarnings("ignore", "Failing to pass a value to the 'type_params'", DeprecationWarning)
-
 __all__ = ["convert_checkpoint", "convert_gat", "convert_unet"]

@@ -1,5 +1,6 @@
 """The `semwire-export` command."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -121,4 +122,6 @@ def main(argv: list[str] | None = None) -> int:
     calibrating.add_argument("--out", type=Path, required=True, metavar="TABLE")
     calibrating.set_defaults(run=_calibrate)
     args = parser.parse_args(argv)
+    # torch-geometric reads its layers' signatures in a way that Python warns of, which a user can do nothing about.
+    warnings.filterwarnings("ignore", "Failing to pass a value to the 'type_params'", DeprecationWarning)
     return run_command(args.run, args)

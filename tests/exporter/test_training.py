@@ -5,6 +5,7 @@ import torch
 import semwire_exporter.training
 from semwire_exporter.checkpoint import read_checkpoint
 from semwire_exporter.cli import main
+from semwire_exporter.gat.guided import GuidedNetwork
 from semwire_node.assembly import build_engine
 from semwire_node.evaluation.map_scores import evaluate
 from semwire_node.evaluation.trials import OURS, score
@@ -90,6 +91,14 @@ def test_a_bad_config_names_its_fault(folder, capsys, text, cause):
 def test_a_file_that_is_no_checkpoint_is_refused(folder, capsys):
     assert main(["convert", str(folder / "train.toml"), "--out", str(folder / "bundle")]) == 1
     assert "not a checkpoint" in capsys.readouterr().err
+
+
+def test_guided_pixels_never_agree_with_a_far_point_however_they_have_learned_to_like_distance():
+    agree = GuidedNetwork(1, 2, 2, 3, 4, 1).agree[0].conv.requires_grad_(False)
+    agree.att[..., 5] = 2
+    nodes = torch.tensor([[0.0, 0, 0, 1, 0], [0, 0, 1, 0, 1]])  # two greys, whether it is a point, two chances
+    pooled = agree(nodes, torch.tensor([[1], [0]]), torch.tensor([[4000.0]]))
+    assert pooled[0, -2:].tolist() == [1, 0]
 
 
 def test_a_checkpoint_of_version_1_holds_the_thesis_architecture(folder):

@@ -50,13 +50,13 @@ def test_spec_lists_each_code_that_a_worker_sends():
     node = ROOT / "edge_node" / "semwire_node"
     files = [
         ROOT / "protocol/semwire/wire/checks.py",
+        node / "inference/offer.py",
         *(file for folder in ("engine", "fields", "strips") for file in node.glob(f"{folder}/*.py")),
         *(node / "worker" / name for name in ("sequencer.py", "server.py", "journal/database.py", "journal/log.py")),
     ]
     codes = {code for file in files for code in re.findall(r'(?:Error|Refusal)\(\s*"(\w+)"', file.read_text("utf-8"))}
     assert len(codes) > 10
     assert {code for code in codes if f"`{code}`" not in SPEC} == {
-        "bad_bundle",
         "bad_endpoint",
         "bad_file",
         "in_use",

@@ -17,7 +17,9 @@ _LOOK_NATS_OF_PIXELS = 30.0
 # Training starts from these. Each further head minds grey a third as much.
 _NATS_A_PX = -0.3
 _NATS_A_GREY = -6.0
-_NATS_OF_KIND = 20.0
+_NATS_OF_POINTS = 20.0
+# Pixels agree among themselves. No learned liking for distance may outweigh this, however far their points are.
+_NATS_AGAINST_POINTS = -1e5
 _LEAST_CHANCE = 1e-3
 
 
@@ -41,8 +43,10 @@ class GuidedNetwork(nn.Module):
         self.look = _look(image)
         greys = len(_LOOK_NATS_A_PX) * image
         self.classify = _perceptron(greys + embedding, 2 * channels, classes)
-        self.vote = _Bilateral(greys, classes, channels, heads, _NATS_OF_KIND)
-        self.agree = nn.ModuleList(_Bilateral(greys, classes, channels, 1, -_NATS_OF_KIND) for _ in range(layers - 2))
+        self.vote = _Bilateral(greys, classes, channels, heads, _NATS_OF_POINTS)
+        self.agree = nn.ModuleList(
+            _Bilateral(greys, classes, channels, 1, _NATS_AGAINST_POINTS) for _ in range(layers - 2)
+        )
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
         is_point = x[:, -1:]
