@@ -89,8 +89,8 @@ class ModelSource:
         return self._library
 
     def _fit_again(self, start: StartRun, made: Provenance) -> Fitted:
-        is_offered = made.model in self.offer.names()
         if not made.bundle_digest:
+            is_offered = made.model in self.offer.names()
             fitted = self.for_new_run(replace(start, model=made.model)) if is_offered else None
             if not fitted or fitted.provenance.library != made.library:
                 raise InputError("model_mismatch", f"it was made with {_in_words(made)}")
@@ -99,7 +99,7 @@ class ModelSource:
             return fitted._replace(provenance=replace(fitted.provenance, version=version))
         bundle = self.offer.with_digest(made.bundle_digest)
         if not bundle:
-            other = "other weights of " if is_offered else ""
+            other = "other weights of " if made.model in self.offer.names() else ""
             raise InputError("model_mismatch", f"it was made with {other}model {made.model}")
         library = self._library_for(bundle)
         if made.library_digest == _provenance(bundle, library).library_digest:

@@ -39,12 +39,13 @@ class Offer:
     def named(self, name: str | None) -> Bundle:
         if name is None:
             return self.default
-        if name not in self.names():
+        listed = self._listed()
+        if all(each.name != name for each in listed):
             remedy = f"; copy its bundle into {self._folder.name}/ in the worker's data folder" if self._folder else ""
             raise InputError(
                 "model_mismatch", f"this worker has no model {name!r:.60}, only {', '.join(self.names())}{remedy}"
             )
-        return self._open(_only(name, self._listed()))
+        return self._open(_only(name, listed))
 
     def with_digest(self, digest: str) -> Bundle | None:
         if digest in self._opened:
